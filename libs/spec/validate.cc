@@ -227,6 +227,7 @@ void CheckScheduling(Checker& check, const v1::JobSpec& job) {
   check.Time("grace_period", job.grace_period(), absl::ZeroDuration());
   check.Time("stall_timeout", job.stall_timeout(), absl::Seconds(1));
 
+  check.Require(job.checkpoint().to().empty(), "checkpoint.to", "is not in this version of Stoker");
   check.Between("checkpoint.keep", job.checkpoint().keep(), 1, 1000);
   if (const v1::Interval& every = job.checkpoint().every(); every.has_time()) {
     check.Time("checkpoint.every", every.time(), absl::Milliseconds(1));

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
 #include "libs/base/crypto.h"
 #include "libs/base/status.h"
 
@@ -15,7 +16,8 @@ absl::StatusOr<Path> FolderStore::PathOf(const std::string& key) const {
   return root_ / key;
 }
 
-absl::Status FolderStore::Put(const std::string& key, const Source& source) {
+absl::Status FolderStore::Put(const std::string& key, const Source& source,
+                              int64_t /*expected_bytes*/) {
   ASSIGN_OR_RETURN(const Path path, PathOf(key));
   const Path partial = root_ / "partial" / RandomHex(8);
   RETURN_IF_ERROR(MakeFolders(partial.parent_path()));
@@ -66,6 +68,15 @@ absl::StatusOr<std::vector<std::string>> FolderStore::List(const std::string& ke
 absl::Status FolderStore::Remove(const std::string& key) {
   ASSIGN_OR_RETURN(const Path path, PathOf(key));
   return RemoveAll(path);
+}
+
+absl::Status FolderStore::DiscardAbandoned(absl::Duration older_than) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, List("partial"));
+  for (const std::string& name : names) {
+    const Path partial = root_ / "partial" / name;
+    if (absl::Now() - LastWriteOf(partial) >= older_than) RETURN_IF_ERROR(RemoveAll(partial));
+  }
+  return absl::OkStatus();
 }
 
 std::string FolderStore::Uri(const std::string& key) const {

@@ -11,11 +11,12 @@ class FolderStore final : public ObjectStore {
  public:
   explicit FolderStore(Path root) : root_(std::move(root)) {}
 
-  absl::Status Put(const std::string& key, const Source& source) override;
+  absl::Status Put(const std::string& key, const Source& source, int64_t expected_bytes) override;
   absl::Status Get(const std::string& key, int64_t offset, const Sink& sink) override;
   absl::StatusOr<int64_t> Size(const std::string& key) override;
   absl::StatusOr<std::vector<std::string>> List(const std::string& key) override;
   absl::Status Remove(const std::string& key) override;
+  absl::Status DiscardAbandoned(absl::Duration older_than) override;
   std::string Uri(const std::string& key) const override;
   std::optional<Path> LocalPath(const std::string& key) const override { return root_ / key; }
 

@@ -39,11 +39,12 @@ absl::Status JournalWriter::Flush() {
   if (*stored_ >= end) return absl::OkStatus();
 
   int64_t offset = *std::exchange(stored_, std::nullopt);
-  RETURN_IF_ERROR(store_.Put(SegmentKey(key_, offset), [&] {
+  const auto source = [&] {
     absl::StatusOr<std::string> piece = file->ReadAt(offset, std::min(kPieceBytes, end - offset));
     if (piece.ok()) offset += std::ssize(*piece);
     return piece;
-  }));
+  };
+  RETURN_IF_ERROR(store_.Put(SegmentKey(key_, offset), source, end - offset));
   stored_ = offset;
   return absl::OkStatus();
 }

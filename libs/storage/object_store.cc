@@ -15,7 +15,8 @@ constexpr char kFormat[] = "1\n";
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& uri) {
+absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& uri,
+                                                       const std::stop_token& /*stop*/) {
   const std::string folder(absl::StripPrefix(uri, "file://"));
   if (folder.empty() || folder.find("://") != std::string::npos) {
     return Invalid("`{}` is not a store that this version can use\nhint: name a folder", uri);
@@ -24,7 +25,8 @@ absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& uri) {
 }
 
 absl::Status PutBytes(ObjectStore& store, const std::string& key, std::string bytes) {
-  return store.Put(key, [&] { return std::exchange(bytes, ""); });
+  return store.Put(
+      key, [&] { return std::exchange(bytes, ""); }, std::ssize(bytes));
 }
 
 absl::Status ClaimStore(ObjectStore& store) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,7 +28,9 @@ class ObjectStore {
   virtual ~ObjectStore() = default;
 
   // Once this returns OK the object is whole and durable. Until then, it does not exist.
-  virtual absl::Status Put(const std::string& key, const Source& source) = 0;
+  // `expected_bytes` is a hint, or 0.
+  virtual absl::Status Put(const std::string& key, const Source& source,
+                           int64_t expected_bytes) = 0;
   // NotFound where there is no such object.
   virtual absl::Status Get(const std::string& key, int64_t offset, const Sink& sink) = 0;
   virtual absl::StatusOr<int64_t> Size(const std::string& key) = 0;
@@ -35,6 +38,8 @@ class ObjectStore {
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& key) = 0;
   // Removes the object, or everything below `key`.
   virtual absl::Status Remove(const std::string& key) = 0;
+  // Frees what is held by uploads that have not advanced for that long.
+  virtual absl::Status DiscardAbandoned(absl::Duration older_than) = 0;
 
   virtual std::string Uri(const std::string& key) const = 0;
   // Where the object can be read in place, if it can.
@@ -42,7 +47,9 @@ class ObjectStore {
 };
 
 // Takes a folder's path or `file://` URI. The folder is made when first written to.
-absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& uri);
+// Once `stop` is requested, calls that wait on the network end promptly, as Cancelled.
+absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& uri,
+                                                       const std::stop_token& stop = {});
 
 absl::Status PutBytes(ObjectStore& store, const std::string& key, std::string bytes);
 

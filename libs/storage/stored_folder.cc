@@ -69,9 +69,10 @@ absl::Status StoreFolder(ObjectStore& store, const std::string& key, const Path&
     struct stat status {};
     fstat(file->fd(), &status);
     FileReader reader(*std::move(file), path);
-    RETURN_IF_ERROR(store.Put(fmt::format("{}/{}", key, path), [&] {
+    const auto source = [&] {
       return stop.stop_requested() ? absl::CancelledError() : reader.Next();
-    }));
+    };
+    RETURN_IF_ERROR(store.Put(fmt::format("{}/{}", key, path), source, status.st_size));
     ASSIGN_OR_RETURN(*manifest.add_files(), reader.Finish());
     google::protobuf::Timestamp& time = *manifest.mutable_files()->rbegin()->mutable_modify_time();
     time.set_seconds(status.st_mtim.tv_sec);

@@ -60,7 +60,7 @@ class FileService final : public v1::FileService::Service {
       const std::string expected = piece.sha256();
       ASSIGN_OR_RETURN(const std::string key, CheckedInputKey(expected));
       Sha256 hash;
-      return backend_.store.Put(key, [&]() -> absl::StatusOr<std::string> {
+      const auto source = [&]() -> absl::StatusOr<std::string> {
         while (piece.data().empty()) {
           if (reader->Read(&piece)) continue;
           if (hash.Finish() == expected) return "";
@@ -69,7 +69,8 @@ class FileService final : public v1::FileService::Service {
         }
         hash.Add(piece.data());
         return std::exchange(*piece.mutable_data(), "");
-      });
+      };
+      return backend_.store.Put(key, source, /*expected_bytes=*/0);
     });
   }
 

@@ -12,8 +12,13 @@ namespace stoker::scheduler {
 struct Records {
   std::string cluster_uid;
   int32_t next_job_id = 1;
+  // The uid that it had before a backup was restored into it. Its workers still count as ours.
+  std::string former_cluster_uid;
+  // Names a point in the records' history. Each commit has a random one; a new cluster's is empty.
+  std::string version;
   std::vector<v1::Job> jobs;
   std::vector<v1::Node> nodes;
+  std::vector<std::string> removed_nodes;  // Only when committing.
 };
 
 }  // namespace stoker::scheduler

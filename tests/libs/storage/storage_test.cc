@@ -43,7 +43,7 @@ TEST_F(Storage, AnObjectWhoseSourceFailsDoesNotExist) {
     if (++calls < 3) return "piece";
     return Internal("cut off");
   };
-  EXPECT_THAT(store_.Put("a/b", source), FailsWith("cut off"));
+  EXPECT_THAT(store_.Put("a/b", source, 0), FailsWith("cut off"));
   EXPECT_TRUE(absl::IsNotFound(store_.Size("a/b").status()));
   EXPECT_THAT(store_.List("partial"), IsOkWith(IsEmpty()));
 }
