@@ -51,6 +51,17 @@ install_python() {
   cp "$requirements" "$stamp"
 }
 
+# The S3 server that the tests run against, in build/minio. Debian has none.
+install_minio() {
+  [[ -x $ROOT/build/minio/bin/minio ]] && return
+  if command -v micromamba >/dev/null; then
+    say "Installing MinIO into $ROOT/build/minio"
+    micromamba create -q -y -p "$ROOT/build/minio" -c conda-forge minio-server >&2
+  else
+    say "There is no micromamba to install MinIO with. Without a minio on PATH, the S3 tests skip."
+  fi
+}
+
 has_cuda_toolkit() { command -v nvcc >/dev/null; }
 has_gpu() { nvidia-smi -L >/dev/null 2>&1; }
 

@@ -5,21 +5,36 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "libs/base/crypto.h"
 #include "libs/base/status.h"
 
 namespace stoker::storage {
+namespace {
+
+constexpr size_t kPartialNameBytes = 8;
+
+}  // namespace
 
 absl::StatusOr<Path> FolderStore::PathOf(const std::string& key) const {
   if (!IsContained(key)) return Invalid("`{}` is not a key in the store", key);
   return root_ / key;
 }
 
+absl::StatusOr<File> FolderStore::OpenObject(const std::string& key) const {
+  ASSIGN_OR_RETURN(const Path path, PathOf(key));
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error) || error == std::errc::not_a_directory) {
+    return NotFound("{} is not a file", path.string());
+  }
+  return File::Open(path, O_RDONLY);
+}
+
 absl::Status FolderStore::Put(const std::string& key, const Source& source,
                               int64_t /*expected_bytes*/) {
   ASSIGN_OR_RETURN(const Path path, PathOf(key));
-  const Path partial = root_ / "partial" / RandomHex(8);
+  const Path partial = root_ / "partial" / RandomHex(kPartialNameBytes);
   RETURN_IF_ERROR(MakeFolders(partial.parent_path()));
   ASSIGN_OR_RETURN(const File file, File::Open(partial, O_WRONLY | O_CREAT | O_EXCL));
   const absl::Cleanup discard = [&] { RemoveAll(partial).IgnoreError(); };
@@ -34,8 +49,7 @@ absl::Status FolderStore::Put(const std::string& key, const Source& source,
 }
 
 absl::Status FolderStore::Get(const std::string& key, int64_t offset, const Sink& sink) {
-  ASSIGN_OR_RETURN(const Path path, PathOf(key));
-  ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  ASSIGN_OR_RETURN(const File file, OpenObject(key));
   while (true) {
     ASSIGN_OR_RETURN(const std::string piece, file.ReadAt(offset, kPieceBytes));
     if (piece.empty()) return absl::OkStatus();
@@ -45,8 +59,7 @@ absl::Status FolderStore::Get(const std::string& key, int64_t offset, const Sink
 }
 
 absl::StatusOr<int64_t> FolderStore::Size(const std::string& key) {
-  ASSIGN_OR_RETURN(const Path path, PathOf(key));
-  ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  ASSIGN_OR_RETURN(const File file, OpenObject(key));
   return file.Size();
 }
 
@@ -58,7 +71,8 @@ absl::StatusOr<std::vector<std::string>> FolderStore::List(const std::string& ke
        entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
-  if (error && error != std::errc::no_such_file_or_directory) {
+  if (error && error != std::errc::no_such_file_or_directory &&
+      error != std::errc::not_a_directory) {
     return Internal("cannot list {}: {}", path.string(), error.message());
   }
   std::ranges::sort(names);
@@ -73,6 +87,10 @@ absl::Status FolderStore::Remove(const std::string& key) {
 absl::Status FolderStore::DiscardAbandoned(absl::Duration older_than) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, List("partial"));
   for (const std::string& name : names) {
+    // The folder may be a user's, with a `partial` of their own in it.
+    if (name.size() != 2 * kPartialNameBytes || !std::ranges::all_of(name, absl::ascii_isxdigit)) {
+      continue;
+    }
     const Path partial = root_ / "partial" / name;
     if (absl::Now() - LastWriteOf(partial) >= older_than) RETURN_IF_ERROR(RemoveAll(partial));
   }

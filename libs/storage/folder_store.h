@@ -22,6 +22,7 @@ class FolderStore final : public ObjectStore {
 
  private:
   absl::StatusOr<Path> PathOf(const std::string& key) const;
+  absl::StatusOr<File> OpenObject(const std::string& key) const;
 
   const Path root_;
 };

@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "libs/base/status.h"
 #include "libs/storage/folder_store.h"
+#include "libs/storage/s3_store.h"
 
 namespace stoker::storage {
 namespace {
@@ -16,10 +17,11 @@ constexpr char kFormat[] = "1\n";
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& uri,
-                                                       const std::stop_token& /*stop*/) {
+                                                       const std::stop_token& stop) {
+  if (uri.starts_with("s3://")) return S3Store::Open(uri, stop);
   const std::string folder(absl::StripPrefix(uri, "file://"));
   if (folder.empty() || folder.find("://") != std::string::npos) {
-    return Invalid("`{}` is not a store that this version can use\nhint: name a folder", uri);
+    return Invalid("`{}` is not a store\nhint: name a folder, or write s3://BUCKET/PATH", uri);
   }
   return std::make_unique<FolderStore>(std::filesystem::absolute(folder));
 }
@@ -30,8 +32,9 @@ absl::Status PutBytes(ObjectStore& store, const std::string& key, std::string by
 }
 
 absl::Status ClaimStore(ObjectStore& store) {
-  if (absl::IsNotFound(store.Size(kFormatKey).status()))
-    return PutBytes(store, kFormatKey, kFormat);
+  const absl::Status marked = store.Size(kFormatKey).status();
+  if (absl::IsNotFound(marked)) return PutBytes(store, kFormatKey, kFormat);
+  RETURN_IF_ERROR(marked);
   return CheckStore(store);
 }
 
@@ -42,8 +45,8 @@ absl::Status CheckStore(ObjectStore& store) {
   });
   if (!absl::IsNotFound(read)) return read;
   return Refused(
-      "the store, {}, is not visible here\nhint: mount it at the same path on every machine",
-      store.Uri(""));
+      "the store, {}, is not visible here\nhint: {} on every machine", store.Uri(""),
+      store.LocalPath(kFormatKey) ? "mount it at the same path" : "set the same AWS_ENDPOINT_URL");
 }
 
 bool IsContained(const std::string& path) {

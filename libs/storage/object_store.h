@@ -23,6 +23,9 @@ using Source = std::function<absl::StatusOr<std::string>()>;
 using Sink = std::function<absl::Status(std::string_view)>;
 
 // Immutable objects under keys such as "jobs/7/log/0". Safe to call from any thread.
+//
+// NotFound is only for a missing object, and Invalid for a fault in the key or in the object's
+// size. Unavailable may pass, though the call has already been retried for a few seconds.
 class ObjectStore {
  public:
   virtual ~ObjectStore() = default;
@@ -46,7 +49,8 @@ class ObjectStore {
   virtual std::optional<Path> LocalPath(const std::string& key) const = 0;
 };
 
-// Takes a folder's path or `file://` URI. The folder is made when first written to.
+// Takes `s3://bucket/prefix`, or a folder's path or `file://` URI. A folder is made when first
+// written to.
 // Once `stop` is requested, calls that wait on the network end promptly, as Cancelled.
 absl::StatusOr<std::unique_ptr<ObjectStore>> OpenStore(const std::string& uri,
                                                        const std::stop_token& stop = {});

@@ -4,6 +4,7 @@
 #include "libs/storage/folder_store.h"
 #include "libs/storage/journal.h"
 #include "libs/storage/manifest.h"
+#include "libs/storage/s3/settings.h"
 #include "libs/storage/stored_folder.h"
 #include "tests/libs/support.h"
 
@@ -106,6 +107,25 @@ TEST_F(Storage, AFolderThatWasNotApprovedOrWasAlteredIsNotFetched) {
   EXPECT_THAT(FetchFolder(store_, "k", fetched_, {}),
               FailsWith("state does not match its checksum"));
   EXPECT_THAT(ListFolder(fetched_)->files, ElementsAre());
+}
+
+// Works out addresses, and reaches none of them.
+TEST_F(Storage, ABucketsAddressFollowsTheAwsSettings) {
+  const auto url = [&](const std::string& bucket, Environment variables) {
+    variables["HOME"] = local_;
+    return s3::Settings::Read(variables)->BucketUrl(bucket);
+  };
+  EXPECT_EQ(url("runs", {}), "https://runs.s3.us-east-1.amazonaws.com");
+  EXPECT_EQ(url("a.b", {{"AWS_DEFAULT_REGION", "eu-west-1"}}),
+            "https://s3.eu-west-1.amazonaws.com/a.b");
+  EXPECT_EQ(url("runs", {{"AWS_REGION", "cn-north-1"}, {"AWS_DEFAULT_REGION", "eu-west-1"}}),
+            "https://runs.s3.cn-north-1.amazonaws.com.cn");
+
+  Append(".aws/config", "[default]\nendpoint_url = http://a\n");
+  EXPECT_EQ(url("runs", {}), "http://a/runs");
+  EXPECT_EQ(url("runs", {{"AWS_ENDPOINT_URL", "http://b"}}), "http://b/runs");
+  EXPECT_EQ(url("runs", {{"AWS_ENDPOINT_URL", "http://b"}, {"AWS_ENDPOINT_URL_S3", "http://c/"}}),
+            "http://c/runs");
 }
 
 }  // namespace

@@ -1,0 +1,220 @@
+#include "libs/storage/s3/http.h"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <mutex>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "libs/base/status.h"
+#include "libs/base/units.h"
+
+namespace stoker::storage::s3 {
+namespace {
+
+constexpr int64_t kMostKeptBodyBytes = 8 * kMiB;  // A page of the longest keys takes 3 MiB.
+constexpr long kTransferBufferBytes = 256 * kKiB;
+constexpr size_t kMostIdleSessions = 32;
+constexpr int kPollMilliseconds = 200;
+
+// A multi handle keeps connections open, and unlike an easy one it can be woken from a wait.
+using Session = std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)>;
+
+class SessionPool {
+ public:
+  static SessionPool& OfProcess() {
+    static auto* const pool = new SessionPool;
+    return *pool;
+  }
+
+  Session Take() {
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) return {curl_multi_init(), curl_multi_cleanup};
+    Session session = std::move(idle_.back());
+    idle_.pop_back();
+    return session;
+  }
+
+  void Return(Session session) {
+    const std::lock_guard lock(mutex_);
+    if (idle_.size() < kMostIdleSessions) idle_.push_back(std::move(session));
+  }
+
+ private:
+  SessionPool() { curl_global_init(CURL_GLOBAL_DEFAULT); }
+
+  std::mutex mutex_;
+  std::vector<Session> idle_;
+};
+
+class Transfer {
+ public:
+  explicit Transfer(const HttpRequest& request) : request_(request) {
+    Set(CURLOPT_URL, request.url.c_str());
+    Set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    Set(CURLOPT_PATH_AS_IS, 1L);
+    Set(CURLOPT_PROTOCOLS_STR, "http,https");
+    Set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});  // Parts need a connection each.
+    Set(CURLOPT_USERAGENT, "stoker");
+    Set(CURLOPT_NOSIGNAL, 1L);
+    Set(CURLOPT_QUICK_EXIT, 1L);  // A stop does not wait for a name to resolve.
+    Set(CURLOPT_BUFFERSIZE, kTransferBufferBytes);
+    Set(CURLOPT_UPLOAD_BUFFERSIZE, kTransferBufferBytes);
+    Set(CURLOPT_ERRORBUFFER, error_.data());
+    Set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    Set(CURLOPT_HEADERFUNCTION, &OnHeader);
+    Set(CURLOPT_HEADERDATA, this);
+    Set(CURLOPT_WRITEFUNCTION, &OnBody);
+    Set(CURLOPT_WRITEDATA, this);
+    for (const std::string& header : request.headers) {
+      headers_ = curl_slist_append(headers_, header.c_str());
+    }
+    Set(CURLOPT_HTTPHEADER, headers_);
+    if (request.method == "PUT" || request.method == "POST") {
+      Set(CURLOPT_POSTFIELDSIZE_LARGE, curl_off_t{std::ssize(request.body)});
+      Set(CURLOPT_POSTFIELDS, request.body.empty() ? "" : request.body.data());
+    }
+    if (request.signer) {
+      Set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", request.signer->region).c_str());
+      Set(CURLOPT_USERNAME, request.signer->key_id.c_str());
+      Set(CURLOPT_PASSWORD, request.signer->secret.c_str());
+    }
+    if (!request.ca_bundle.empty()) {
+      Set(CURLOPT_CAINFO, request.ca_bundle.c_str());
+      Set(CURLOPT_CAPATH, nullptr);
+    }
+    if (request.avoids_proxy) Set(CURLOPT_NOPROXY, "*");
+  }
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer() {
+    curl_easy_cleanup(easy_);
+    curl_slist_free_all(headers_);
+  }
+
+  absl::StatusOr<HttpResponse> Run(CURLM* session, const std::stop_token& stop) {
+    curl_multi_add_handle(session, easy_);
+    const absl::Cleanup remove = [&] { curl_multi_remove_handle(session, easy_); };
+    const std::stop_callback wake(stop, [&] { curl_multi_wakeup(session); });
+    curl_off_t moved = 0;
+    auto moved_at = std::chrono::steady_clock::now();
+    while (!stop.stop_requested()) {
+      int count = 0;
+      curl_multi_perform(session, &count);
+      if (const CURLMsg* done = curl_multi_info_read(session, &count)) {
+        return Outcome(done->data.result);
+      }
+      const auto now = std::chrono::steady_clock::now();
+      if (std::exchange(moved, BytesMoved()) != BytesMoved()) moved_at = now;
+      if (absl::FromChrono(now - moved_at) > request_.most_silence) {
+        return Unavailable("{} was silent for {}", Host(), FormatElapsed(request_.most_silence));
+      }
+      curl_multi_poll(session, nullptr, 0, kPollMilliseconds, nullptr);
+    }
+    return absl::CancelledError();
+  }
+
+ private:
+  void Set(CURLoption option, auto value) { curl_easy_setopt(easy_, option, value); }
+
+  static size_t OnHeader(char* data, size_t /*one*/, size_t size, Transfer* self) {
+    HttpResponse& response = self->response_;
+    const absl::string_view line(data, size);
+    if (absl::StartsWith(line, "HTTP/")) {
+      long status = 0;
+      curl_easy_getinfo(self->easy_, CURLINFO_RESPONSE_CODE, &status);
+      response = {.status = static_cast<int>(status)};
+    } else {
+      const std::pair<std::string, std::string> header =
+          absl::StrSplit(line, absl::MaxSplits(':', 1));
+      response.headers[absl::AsciiStrToLower(header.first)] =
+          std::string(absl::StripAsciiWhitespace(header.second));
+    }
+    return size;
+  }
+
+  static size_t OnBody(char* data, size_t /*one*/, size_t size, Transfer* self) {
+    HttpResponse& response = self->response_;
+    const Receiver& receiver = self->request_.receiver;
+    const bool wants_more = receiver && response.succeeded()
+                                ? receiver(response, {data, size})
+                                : std::ssize(response.body.append(data, size)) < kMostKeptBodyBytes;
+    return wants_more ? size : 0;
+  }
+
+  curl_off_t BytesMoved() const {
+    curl_off_t sent = 0;
+    curl_off_t received = 0;
+    curl_easy_getinfo(easy_, CURLINFO_SIZE_UPLOAD_T, &sent);
+    curl_easy_getinfo(easy_, CURLINFO_SIZE_DOWNLOAD_T, &received);
+    return sent + received;
+  }
+
+  std::string Host() const {
+    const size_t start = request_.url.find("//") + 2;
+    return request_.url.substr(start, request_.url.find('/', start) - start);
+  }
+
+  absl::StatusOr<HttpResponse> Outcome(CURLcode code) {
+    // Only OnBody causes a write error, when it has had enough.
+    if (code == CURLE_OK || code == CURLE_WRITE_ERROR) return std::move(response_);
+    const std::string cause = error_[0] != '\0' ? error_.data() : curl_easy_strerror(code);
+    if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+      return Refused(
+          "{} is not trusted: {}\nhint: set AWS_CA_BUNDLE to a file with its authority's "
+          "certificate",
+          Host(), cause);
+    }
+    return Unavailable("the connection to {} failed: {}", Host(), cause);
+  }
+
+  const HttpRequest& request_;
+  CURL* const easy_ = curl_easy_init();
+  curl_slist* headers_ = nullptr;
+  std::array<char, CURL_ERROR_SIZE> error_{};
+  HttpResponse response_;
+};
+
+}  // namespace
+
+std::string HttpResponse::Header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const std::stop_token& stop) {
+  Session session = SessionPool::OfProcess().Take();
+  absl::StatusOr<HttpResponse> response = Transfer(request).Run(session.get(), stop);
+  SessionPool::OfProcess().Return(std::move(session));
+  return response;
+}
+
+std::string UrlEncode(std::string_view text) {
+  if (text.empty()) return "";  // To curl, a length of 0 means up to a null.
+  const std::unique_ptr<char, decltype(&curl_free)> encoded(
+      curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
+  return encoded.get();
+}
+
+std::string UrlDecode(std::string text) {
+  std::ranges::replace(text, '+', ' ');
+  int size = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> decoded(
+      curl_easy_unescape(nullptr, text.c_str(), 0, &size), curl_free);
+  return {decoded.get(), static_cast<size_t>(size)};
+}
+
+std::string FormatQuery(const std::map<std::string, std::string>& parameters) {
+  std::string query;
+  for (const auto& [name, value] : parameters) {
+    query += fmt::format("{}{}={}", query.empty() ? "" : "&", name, UrlEncode(value));
+  }
+  return query;
+}
+
+}  // namespace stoker::storage::s3

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace stoker::storage::s3 {
+
+struct HttpResponse {
+  int status = 0;
+  std::map<std::string, std::string> headers;  // By their names in lower case.
+  std::string body;
+
+  bool succeeded() const { return status / 100 == 2; }
+  // Empty where there is none.
+  std::string Header(const std::string& name) const;
+};
+
+// Takes a successful response's body as it arrives. Returns false once it wants no more.
+using Receiver = std::function<bool(const HttpResponse&, std::string_view)>;
+
+struct HttpRequest {
+  struct Signer {
+    std::string region;
+    std::string key_id;
+    std::string secret;
+  };
+
+  std::string method = "GET";
+  std::string url;  // Signed as it is, so in canonical form.
+  std::vector<std::string> headers;
+  std::string_view body;
+  Receiver receiver;  // If unset, the body is kept in the response.
+  std::optional<Signer> signer;
+  std::string ca_bundle;  // If empty, the system's.
+  bool avoids_proxy = false;
+  absl::Duration most_silence;  // It fails once no byte has moved for this long.
+};
+
+// Makes one try, on an earlier call's connection if there is one. Any HTTP status is a response.
+// Otherwise it is Unavailable, Refused for a certificate that is not trusted, or Cancelled.
+absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const std::stop_token& stop);
+
+// Percent-encoding, of all but letters, digits and "-._~".
+std::string UrlEncode(std::string_view text);
+// The reverse, in which "+" is a space.
+std::string UrlDecode(std::string text);
+// "a=1&b=", in canonical form.
+std::string FormatQuery(const std::map<std::string, std::string>& parameters);
+
+}  // namespace stoker::storage::s3
