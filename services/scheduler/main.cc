@@ -19,25 +19,20 @@ namespace {
 struct Flags {
   std::string listen = "127.0.0.1:7400";
   std::string metrics_listen = "127.0.0.1:7401";
-  RedisOptions redis = {.address = "127.0.0.1:6379"};
+  RedisOptions redis;
   std::string store;
   std::string token;
   std::string token_user = "admin";
   std::optional<absl::Duration> node_timeout;
-  bool allow_unsafe_redis = false;
   bool shared_files = false;
   bool insecure = false;
 };
 
 // Gives nothing if a signal comes first.
-std::optional<absl::StatusOr<Records>> ClaimOnceRedisIsUp(StateStore& state, const Flags& flags,
+std::optional<absl::StatusOr<Records>> ClaimOnceRedisIsUp(StateStore& state,
                                                           const SignalWaiter& signals) {
-  const auto claim = [&]() -> absl::StatusOr<Records> {
-    if (!flags.allow_unsafe_redis) RETURN_IF_ERROR(state.CheckDurability());
-    return state.Claim();
-  };
   for (int tries = 0;; ++tries) {
-    absl::StatusOr<Records> records = claim();
+    absl::StatusOr<Records> records = state.Claim();
     if (!absl::IsUnavailable(records.status())) return records;
     if (tries % 200 == 1) Warn("still trying: {}", MessageOf(records.status()));
     if (signals.Await(absl::Milliseconds(50)) != 0) return std::nullopt;
@@ -54,8 +49,8 @@ absl::Status Run(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(const auto all_clusters, storage::OpenStore(flags.store));
 
-  StateStore state(flags.redis);
-  auto claimed = ClaimOnceRedisIsUp(state, flags, signals);
+  StateStore state(flags.redis, flags.listen);
+  auto claimed = ClaimOnceRedisIsUp(state, signals);
   if (!claimed) return absl::OkStatus();
   ASSIGN_OR_RETURN(Records records, *std::move(claimed));
   options.store_uri = all_clusters->Uri(records.cluster_uid);
@@ -98,16 +93,13 @@ int main(int argc, char** argv) {
       .Option("--token-user", flags.token_user, "The user whom that token stands for")
       .Option("--listen", flags.listen, "Where to serve gRPC")
       .Option("--metrics-listen", flags.metrics_listen, "Where to serve /metrics")
-      .Option("--redis", flags.redis.address, "Redis's address")
-      .Option("--redis-password", flags.redis.password, "Its password; best given as a variable")
       .Option("--node-timeout", flags.node_timeout,
               "Queue a node's jobs again once it has been silent for this long (default: 1m)")
-      .Flag("--allow-unsafe-redis", flags.allow_unsafe_redis,
-            "Accept a Redis that does not sync every write, or that evicts keys")
       .Flag("--shared-files", flags.shared_files,
             "Workers see this machine's files, so check absolute paths at submission")
-      .Flag("--insecure", flags.insecure, "Listen beyond loopback, although there is no TLS")
-      .AlsoFromEnvironment()
-      .Action([&] { return stoker::ExitCodeOf(stoker::scheduler::Run(flags)); });
+      .Flag("--insecure", flags.insecure, "Listen beyond loopback, although there is no TLS");
+  stoker::scheduler::AddRedisFlags(program, flags.redis);
+  program.AlsoFromEnvironment().Action(
+      [&] { return stoker::ExitCodeOf(stoker::scheduler::Run(flags)); });
   return program.Run(argc, argv);
 }

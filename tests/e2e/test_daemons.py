@@ -76,18 +76,6 @@ def test_nothing_listens_beyond_loopback_unless_told_to(by_hand):
     assert exposed.wait() == 2
 
 
-def test_a_second_scheduler_fences_the_first(by_hand, idle, tmp_path):
-    scheduler = by_hand("--appendonly", "yes", "--appendfsync", "always")
-    until_says(first := scheduler(), "serving on")
-    idle.env |= first.access
-    assert "no worker has joined" in idle.cli("submit", "--", "true", code=1).stderr
-
-    until_says(scheduler(), "serving on")
-    with worker(first.access, tmp_path / "worker", "a"):
-        until_says(first, "another scheduler has taken over")
-    assert first.wait() == 1
-
-
 def test_a_worker_keeps_to_its_cluster_its_name_and_its_folder(by_hand, idle, tmp_path):
     ours = {"STOKER_ENDPOINT": idle.up().info["endpoint"], "STOKER_TOKEN": idle.info["token"]}
     directory = idle.daemon("worker-1")["directory"]

@@ -1,131 +1,125 @@
 #include "services/scheduler/store/redis.h"
 
-#include <hiredis/hiredis.h>
+#include <map>
 
-#include <boost/asio/connect.hpp>
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/write.hpp>
-
-#include "libs/base/network.h"
+#include "absl/strings/match.h"
+#include "absl/time/clock.h"
 #include "libs/base/status.h"
+#include "libs/base/units.h"
+#include "services/scheduler/cluster/ledger.h"
 
 namespace stoker::scheduler {
 namespace {
 
-namespace asio = boost::asio;
-using asio::ip::tcp;
-using boost::system::error_code;
+// After this long the lease is lost anyway.
+constexpr absl::Duration kPrimaryTimeout = kLeaseTime;
+constexpr absl::Duration kReplicaTimeout = absl::Seconds(1);
+// A primary that has been replaced goes on taking writes for several seconds, until it is told.
+constexpr absl::Duration kAskSentinelEvery = absl::Milliseconds(500);
+// From a replica's promotion until the sentinels name it. They look once a second in a failover.
+constexpr absl::Duration kPromotionTime = absl::Seconds(2);
 
-constexpr std::chrono::seconds kTimeout{10};
-
-std::string Format(const std::vector<std::string>& command) {
-  std::vector<const char*> words;
-  std::vector<size_t> lengths;
-  for (const std::string& word : command) {
-    words.push_back(word.data());
-    lengths.push_back(word.size());
+absl::Status CheckDurability(RedisConnection& redis) {
+  std::map<std::string, std::string> settings;
+  for (const char* name : {"appendonly", "appendfsync", "maxmemory-policy"}) {
+    const absl::StatusOr<RedisReply> reply = redis.Call({"CONFIG", "GET", name});
+    if (absl::IsFailedPrecondition(reply.status())) {
+      return Refused(
+          "it refuses CONFIG GET, so there is no telling whether it keeps what it acknowledges\n"
+          "hint: allow that command; or see that it has appendonly yes, appendfsync always and "
+          "maxmemory-policy noeviction, and pass --allow-unsafe-redis");
+    }
+    RETURN_IF_ERROR(reply);
+    settings[name] = reply->items.size() == 2 ? reply->items[1].text : "unknown";
   }
-  char* formatted = nullptr;
-  const auto length = redisFormatCommandArgv(&formatted, static_cast<int>(command.size()),
-                                             words.data(), lengths.data());
-  const std::unique_ptr<char, void (*)(char*)> owner(formatted, redisFreeCommand);
-  return {formatted, static_cast<size_t>(length)};
-}
-
-absl::StatusOr<RedisReply> Convert(const redisReply& raw) {
-  RedisReply reply{.is_nil = raw.type == REDIS_REPLY_NIL, .integer = raw.integer};
-  if (raw.str != nullptr) reply.text.assign(raw.str, raw.len);
-  if (raw.type == REDIS_REPLY_ERROR) return Internal("Redis answered: {}", reply.text);
-  for (size_t i = 0; i < raw.elements; ++i) {
-    ASSIGN_OR_RETURN(reply.items.emplace_back(), Convert(*raw.element[i]));
+  if (settings["appendonly"] == "yes" && settings["appendfsync"] == "always" &&
+      !absl::StartsWith(settings["maxmemory-policy"], "allkeys")) {
+    return absl::OkStatus();
   }
-  return reply;
+  return Refused(
+      "it could lose acknowledged jobs, with appendonly {}, appendfsync {} and maxmemory-policy "
+      "{}\nhint: set them to yes, always and noeviction, or pass --allow-unsafe-redis",
+      settings["appendonly"], settings["appendfsync"], settings["maxmemory-policy"]);
 }
 
 }  // namespace
 
-// hiredis formats and parses, and Asio owns the socket, so every step has a timeout.
-class Redis::Connection {
- public:
-  absl::Status Connect(const Address& address) {
-    error_code error;
-    const auto endpoints =
-        tcp::resolver(io_).resolve(address.host, std::to_string(address.port), error);
-    if (error) return Unavailable("{}", error.message());
-    asio::async_connect(socket_, endpoints,
-                        [this](error_code e, const tcp::endpoint&) { error_ = e; });
-    RETURN_IF_ERROR(Complete());
-    const int on = 1;
-    setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    return absl::OkStatus();
-  }
+Redis::Redis(RedisOptions options) : options_(std::move(options)) {
+  if (!options_.sentinels.empty()) sentinels_.emplace(options_);
+}
 
-  // Whether the server hung up while the connection was idle, as it does when it restarts.
-  bool IsClosed() {
-    char byte = 0;
-    return recv(socket_.native_handle(), &byte, 1, MSG_PEEK | MSG_DONTWAIT) >= 0 || errno != EAGAIN;
-  }
-
-  absl::StatusOr<RedisReply> Exchange(const std::vector<std::string>& command) {
-    const std::string request = Format(command);
-    asio::async_write(socket_, asio::buffer(request), [this](error_code e, size_t) { error_ = e; });
-    RETURN_IF_ERROR(Complete());
-    void* raw = nullptr;
-    while (raw == nullptr) {
-      socket_.async_read_some(asio::buffer(buffer_), [this](error_code e, size_t count) {
-        error_ = e;
-        redisReaderFeed(reader_.get(), buffer_.data(), count);
-      });
-      RETURN_IF_ERROR(Complete());
-      if (redisReaderGetReply(reader_.get(), &raw) != REDIS_OK) {
-        return Unavailable("it does not speak Redis's protocol");
-      }
-    }
-    const std::unique_ptr<void, void (*)(void*)> owner(raw, freeReplyObject);
-    return Convert(*static_cast<redisReply*>(raw));
-  }
-
- private:
-  // Runs the one pending operation.
-  absl::Status Complete() {
-    error_ = asio::error::timed_out;
-    io_.restart();
-    io_.run_for(kTimeout);
-    return error_ ? Unavailable("{}", error_.message()) : absl::OkStatus();
-  }
-
-  asio::io_context io_{1};
-  tcp::socket socket_{io_};
-  error_code error_;
-  std::array<char, size_t{64} << 10> buffer_{};
-  std::unique_ptr<redisReader, void (*)(redisReader*)> reader_{redisReaderCreate(),
-                                                               redisReaderFree};
-};
-
-Redis::Redis(RedisOptions options) : options_(std::move(options)) {}
-Redis::~Redis() = default;
-
-absl::StatusOr<RedisReply> Redis::Call(const std::vector<std::string>& command) {
-  const auto call = [&]() -> absl::StatusOr<RedisReply> {
-    if (connection_ == nullptr || connection_->IsClosed()) {
-      ASSIGN_OR_RETURN(const Address address, ParseAddress(options_.address));
-      auto fresh = std::make_unique<Connection>();
-      RETURN_IF_ERROR(fresh->Connect(address));
-      if (!options_.password.empty()) RETURN_IF_ERROR(fresh->Exchange({"AUTH", options_.password}));
-      connection_ = std::move(fresh);
-    }
-    return connection_->Exchange(command);
-  };
-  absl::StatusOr<RedisReply> reply = call();
-  if (absl::IsUnavailable(reply.status())) {
-    connection_.reset();
-    return Within("cannot reach Redis at " + options_.address, reply.status());
-  }
-  if (reply.status().message().find("answered: LOADING") != absl::string_view::npos) {
-    return Unavailable("Redis at {} is still loading its data", options_.address);
-  }
+absl::StatusOr<RedisReply> Redis::Call(const RedisCommand& command) {
+  if (connection_ != nullptr && sentinels_) FollowSentinels();
+  if (connection_ == nullptr || connection_->IsClosed()) RETURN_IF_ERROR(Connect());
+  absl::StatusOr<RedisReply> reply = connection_->Call(command);
+  if (!reply.ok()) return Failure(reply.status());
   return reply;
+}
+
+absl::StatusOr<RedisReply> Redis::CallDurably(const RedisCommand& command) {
+  ASSIGN_OR_RETURN(RedisReply reply, Call(command));
+  if (const absl::Status copied = AwaitReplica(); !copied.ok()) return Failure(copied);
+  return reply;
+}
+
+absl::Status Redis::Failure(const absl::Status& status) {
+  connection_.reset();
+  return Within("Redis at " + primary_, status);
+}
+
+absl::Status Redis::Connect() {
+  connection_.reset();
+  ASSIGN_OR_RETURN(const std::string primary, sentinels_ ? sentinels_->AskAny() : options_.address);
+  asked_at_ = confirmed_at_ = absl::Now();
+  if (std::exchange(primary_, primary) != primary) alone_since_ = absl::InfinitePast();
+
+  const absl::Status vetted = Vet();
+  if (vetted.ok()) return vetted;
+  if (sentinels_) sentinels_->Distrust();
+  return Failure(vetted);
+}
+
+absl::Status Redis::Vet() {
+  ASSIGN_OR_RETURN(connection_,
+                   RedisConnection::Open(primary_, options_.login, options_.tls, kPrimaryTimeout));
+  RETURN_IF_ERROR(HasReplicas());
+  return options_.allow_unsafe ? absl::OkStatus() : CheckDurability(*connection_);
+}
+
+// While no sentinel answers, the primary stays.
+void Redis::FollowSentinels() {
+  if (absl::Now() - asked_at_ < kAskSentinelEvery) return;
+  const absl::StatusOr<std::string> named = sentinels_->AskOne();
+  asked_at_ = absl::Now();
+  if (!named.ok()) return;
+  if (*named == primary_) {
+    confirmed_at_ = asked_at_;
+  } else {
+    connection_.reset();
+  }
+}
+
+absl::StatusOr<bool> Redis::HasReplicas() {
+  ASSIGN_OR_RETURN(const RedisReply role, connection_->Call({"ROLE"}));
+  const std::string kind = role.items.empty() ? "" : role.items[0].text;
+  if (kind == "sentinel") return Refused("it is a sentinel\nhint: name it in --redis-sentinels");
+  if (kind != "master" || role.items.size() < 3) return Unavailable("it is not a primary");
+  const bool has_replicas = !role.items[2].items.empty();
+  alone_since_ = has_replicas ? absl::InfiniteFuture() : std::min(alone_since_, absl::Now());
+  return has_replicas;
+}
+
+// WAIT covers only the writes of its own connection, so nothing here may connect again.
+absl::Status Redis::AwaitReplica() {
+  ASSIGN_OR_RETURN(const bool has_replicas, HasReplicas());
+  if (!has_replicas) {
+    if (!sentinels_ || confirmed_at_ > alone_since_ + kPromotionTime) return absl::OkStatus();
+    return Unavailable("its last replica has just left, and may be taking its place");
+  }
+  const std::string milliseconds = std::to_string(absl::ToInt64Milliseconds(kReplicaTimeout));
+  ASSIGN_OR_RETURN(const RedisReply copies, connection_->Call({"WAIT", "1", milliseconds}));
+  if (copies.integer > 0) return absl::OkStatus();
+  return Unavailable("no replica had the write within {}", SpellDuration(kReplicaTimeout));
 }
 
 }  // namespace stoker::scheduler

@@ -1,40 +1,39 @@
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
+#include <optional>
 
-#include "absl/status/statusor.h"
+#include "services/scheduler/store/sentinels.h"
 
 namespace stoker::scheduler {
 
-struct RedisOptions {
-  std::string address;
-  std::string password;
-};
-
-struct RedisReply {
-  bool is_nil = false;
-  int64_t integer = 0;
-  std::string text;
-  std::vector<RedisReply> items;
-};
-
-// A blocking connection, made on first use and again after a break. Not thread-safe.
+// The Redis that is primary now. It is found on first use, and again after a break or a failover,
+// and each time it is Refused if it could lose what it acknowledges. Not thread-safe.
+//
+// Unavailable leaves open whether a command ran.
 class Redis {
  public:
   explicit Redis(RedisOptions options);
-  ~Redis();
 
-  // Unavailable where the connection failed or timed out: the command may have run or not.
-  // An error from the server is Internal, with the server's words at its end.
-  absl::StatusOr<RedisReply> Call(const std::vector<std::string>& command);
+  absl::StatusOr<RedisReply> Call(const RedisCommand& command);
+  // Where the primary has replicas, this returns only once one of them has the write too.
+  absl::StatusOr<RedisReply> CallDurably(const RedisCommand& command);
 
  private:
-  class Connection;
+  absl::Status Connect();
+  absl::Status Vet();
+  void FollowSentinels();
+  absl::StatusOr<bool> HasReplicas();
+  absl::Status AwaitReplica();
+  absl::Status Failure(const absl::Status& status);
 
-  RedisOptions options_;
-  std::unique_ptr<Connection> connection_;
+  const RedisOptions options_;
+  std::optional<Sentinels> sentinels_;
+  std::string primary_;
+  std::unique_ptr<RedisConnection> connection_;
+  absl::Time asked_at_;      // When a sentinel was last asked.
+  absl::Time confirmed_at_;  // When one last named `primary_`.
+  // When `primary_` was seen to have lost its last replica: in the future while it has one.
+  absl::Time alone_since_ = absl::InfinitePast();
 };
 
 }  // namespace stoker::scheduler

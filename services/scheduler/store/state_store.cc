@@ -1,10 +1,12 @@
 #include "services/scheduler/store/state_store.h"
 
-#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "libs/base/crypto.h"
 #include "libs/base/status.h"
 #include "libs/spec/job_state.h"
+#include "services/scheduler/store/scripts.h"
 
 namespace stoker::scheduler {
 namespace {
@@ -12,138 +14,141 @@ namespace {
 constexpr char kFormat[] = "1";
 constexpr char kJobsPerRead[] = "100";
 
-// Arguments: the format, the claimant, a uid for a new cluster, and whether it has claimed before.
-constexpr char kClaimScript[] = R"lua(
-local format, owner = unpack(redis.call('HMGET', 'stoker:cluster', 'format', 'owner'))
-if format and format ~= ARGV[1] then return {'format', format} end
-if ARGV[4] == '1' and owner ~= ARGV[2] then return {format and 'taken' or 'gone'} end
-if not format then
-  redis.call('HSET', 'stoker:cluster', 'format', ARGV[1], 'uid', ARGV[3], 'next_job_id', 1)
-end
-redis.call('HSET', 'stoker:cluster', 'owner', ARGV[2])
-redis.call('HINCRBY', 'stoker:cluster', 'epoch', 1)
-return {'ok', unpack(redis.call('HMGET', 'stoker:cluster', 'epoch', 'uid', 'next_job_id'))}
-)lua";
+absl::Status DamagedRecord(std::string_view whose) {
+  return Damaged("{} record in Redis is damaged\nhint: empty Redis, and `stoker restore` a backup",
+                 whose);
+}
 
-// Arguments: the owner, the epoch, the next job id and the number of nodes; a name and a record for
-// each node; then six for each job. Redis checks its memory limit at the first write only, so the
-// script is never cut short by it.
-constexpr char kCommitScript[] = R"lua(
-local owner, epoch = unpack(redis.call('HMGET', 'stoker:cluster', 'owner', 'epoch'))
-if owner ~= ARGV[1] or epoch ~= ARGV[2] then return 0 end
-redis.call('HSET', 'stoker:cluster', 'next_job_id', ARGV[3])
-local first_job = 5 + 2 * ARGV[4]
-for i = 5, first_job - 1, 2 do redis.call('HSET', 'stoker:nodes', ARGV[i], ARGV[i + 1]) end
-for i = first_job, #ARGV, 6 do
-  local id, record, tally, is_live, name, request = unpack(ARGV, i, i + 5)
-  local old_tally = redis.call('HGET', 'stoker:job:' .. id, 'tally')
-  redis.call('HSET', 'stoker:job:' .. id, 'record', record, 'tally', tally)
-  if not old_tally then
-    redis.call('ZADD', 'stoker:jobs', id, id)
-    redis.call('HSET', 'stoker:names', name, id)
-    if request ~= '' then redis.call('HSET', 'stoker:requests', request, id) end
-  end
-  if old_tally ~= tally then
-    if old_tally then redis.call('HINCRBY', 'stoker:tallies', old_tally, -1) end
-    redis.call('HINCRBY', 'stoker:tallies', tally, 1)
-    if is_live == '1' then
-      redis.call('ZADD', 'stoker:live', id, id)
-    else
-      redis.call('ZREM', 'stoker:live', id)
-    end
-  end
-end
-return 1
-)lua";
-
-// Arguments: the index, the last id seen, and how many to read. It stops early after a mebibyte.
-constexpr char kReadScript[] = R"lua(
-local records, bytes = {}, 0
-for i, id in ipairs(redis.call('ZRANGEBYSCORE', ARGV[1], '(' .. ARGV[2], '+inf', 'LIMIT', 0, ARGV[3])) do
-  records[i] = redis.call('HGET', 'stoker:job:' .. id, 'record') or ''
-  bytes = bytes + #records[i]
-  if bytes > 1048576 then break end
-end
-return records
-)lua";
+absl::Status LostClaim() {
+  return Unavailable("another scheduler has claimed the records, or Redis has gone back in time");
+}
 
 // The length keeps one user's text from passing for another's.
 std::string UserField(const std::string& user, const std::string& text) {
   return text.empty() ? "" : fmt::format("{}:{}:{}", user.size(), user, text);
 }
 
+absl::StatusOr<int32_t> ParseJobId(const std::string& text) {
+  if (int32_t id = 0; absl::SimpleAtoi(text, &id) && id > 0) return id;
+  return DamagedRecord("the cluster's");
+}
+
 absl::StatusOr<v1::Job> ParseJobRecord(const std::string& record) {
   v1::Job job;
   if (job.ParseFromString(record) && job.id() > 0) return job;
-  return Damaged("a job's record in Redis is damaged\nhint: restore Redis from a backup");
+  return DamagedRecord("a job's");
+}
+
+// As scripts::kCommit takes a job.
+void AppendJob(const v1::Job& job, RedisCommand& command) {
+  command.insert(command.end(), {std::to_string(job.id()), job.SerializeAsString()});
+  if (job.deleted()) {
+    command.insert(command.end(), 4, "");
+    return;
+  }
+  command.insert(
+      command.end(),
+      {HasEnded(job.state()) ? "" : "1", v1::JobState_Name(job.state()) + " " + job.spec().queue(),
+       UserField(job.user(), job.spec().name()), UserField(job.user(), job.request_id())});
 }
 
 }  // namespace
 
-StateStore::StateStore(RedisOptions options) : redis_(std::move(options)), owner_(RandomHex(8)) {}
+StateStore::StateStore(RedisOptions options, std::string holder)
+    : redis_(std::move(options)), owner_(RandomHex(8)), holder_(std::move(holder)) {}
 
-absl::Status StateStore::CheckDurability() {
-  std::map<std::string, std::string> settings;
-  for (const char* name : {"appendonly", "appendfsync", "maxmemory-policy"}) {
-    ASSIGN_OR_RETURN(const RedisReply reply, redis_.Call({"CONFIG", "GET", name}));
-    settings[name] = reply.items.size() == 2 ? reply.items[1].text : "unknown";
-  }
-  if (settings["appendonly"] == "yes" && settings["appendfsync"] == "always" &&
-      !absl::StartsWith(settings["maxmemory-policy"], "allkeys")) {
-    return absl::OkStatus();
-  }
-  return Refused(
-      "Redis could lose acknowledged jobs: it has appendonly {}, appendfsync {} and "
-      "maxmemory-policy {}\nhint: set them to yes, always and noeviction, or pass "
-      "--allow-unsafe-redis",
-      settings["appendonly"], settings["appendfsync"], settings["maxmemory-policy"]);
+// Only the first answer may take a namesake's lease, so two that do share a name will not fight.
+RedisCommand StateStore::WithLease(const char* script) {
+  return {"EVAL",
+          std::string(scripts::kTakeLease) + script,
+          "0",
+          owner_,
+          holder_,
+          std::to_string(absl::ToInt64Milliseconds(kLeaseTime)),
+          has_campaigned_ || holder_.empty() ? "0" : "1"};
+}
+
+absl::StatusOr<Lease> StateStore::Campaign() {
+  ASSIGN_OR_RETURN(const RedisReply reply, redis_.Call(WithLease(scripts::kCampaign)));
+  has_campaigned_ = true;
+  const auto field = [&](size_t index) { return reply.items.at(index).text; };
+  return Lease{.is_ours = field(0) == owner_,
+               .is_claim_intact = field(2) == owner_ && field(3) == epoch_ && field(4) == version_,
+               .holder = field(1)};
+}
+
+absl::Status StateStore::Resign() {
+  return redis_.Call({"EVAL", scripts::kResign, "0", owner_}).status();
 }
 
 absl::StatusOr<Records> StateStore::Claim() {
-  ASSIGN_OR_RETURN(const RedisReply claim, redis_.Call({"EVAL", kClaimScript, "0", kFormat, owner_,
-                                                        RandomHex(8), epoch_.empty() ? "0" : "1"}));
-  const std::string& verdict = claim.items.at(0).text;
-  if (verdict == "format") {
+  epoch_.clear();
+  RedisCommand command = WithLease(scripts::kClaim);
+  command.insert(command.end(), {kFormat, RandomHex(8)});
+  ASSIGN_OR_RETURN(const RedisReply claim, redis_.CallDurably(command));
+  has_campaigned_ = true;
+  const auto field = [&](size_t index) { return claim.items.at(index).text; };
+  if (field(0) == "taken") return Unavailable("another scheduler leads: {}", field(1));
+  if (field(0) == "format") {
     return Refused(
         "Redis holds records of format {}, and this Stoker reads format {}\nhint: upgrade Stoker",
-        claim.items.at(1).text, kFormat);
+        field(1), kFormat);
   }
-  if (verdict == "taken") return absl::AbortedError("another scheduler has taken over this Redis");
-  if (verdict == "gone") return absl::AbortedError("Redis has lost the cluster's records");
+  Records records{.cluster_uid = field(3), .former_cluster_uid = field(4), .version = field(2)};
+  ASSIGN_OR_RETURN(records.next_job_id, ParseJobId(field(5)));
+  epoch_ = field(1);
+  version_ = records.version;
+  if (const absl::Status loaded = Load(records); !loaded.ok()) {
+    epoch_.clear();
+    return loaded;
+  }
+  return records;
+}
 
-  epoch_ = claim.items.at(1).text;
-  Records records{.cluster_uid = claim.items.at(2).text,
-                  .next_job_id = std::stoi(claim.items.at(3).text)};
-  ASSIGN_OR_RETURN(const RedisReply nodes, redis_.Call({"HVALS", "stoker:nodes"}));
-  for (const RedisReply& node : nodes.items) {
-    if (!records.nodes.emplace_back().ParseFromString(node.text)) {
-      return Damaged("a node's record in Redis is damaged\nhint: restore Redis from a backup");
+absl::Status StateStore::KeepClaim() {
+  ASSIGN_OR_RETURN(const Lease lease, Campaign());
+  return lease.is_ours && lease.is_claim_intact ? absl::OkStatus() : LostClaim();
+}
+
+absl::Status StateStore::Load(Records& records) {
+  ASSIGN_OR_RETURN(const RedisReply nodes, redis_.Call({"HGETALL", "stoker:nodes"}));
+  for (size_t i = 1; i < nodes.items.size(); i += 2) {
+    if (!records.nodes.emplace_back().ParseFromString(nodes.items[i].text)) {
+      return DamagedRecord("a node's");
     }
   }
-  while (true) {
+  for (absl::Time renewed = absl::Now();;) {
     ASSIGN_OR_RETURN(std::vector<v1::Job> jobs,
                      ReadJobsAfter(records.jobs.empty() ? 0 : records.jobs.back().id(), true));
-    if (jobs.empty()) return records;
+    // The reads are all of one version only if the claim has outlasted them.
+    if (jobs.empty()) return KeepClaim();
     std::ranges::move(jobs, std::back_inserter(records.jobs));
+    if (absl::Now() - renewed > kLeaseTime / 4) {
+      RETURN_IF_ERROR(KeepClaim());
+      renewed = absl::Now();
+    }
   }
 }
 
 absl::Status StateStore::Commit(const Records& changes) {
-  std::vector<std::string> command = {"EVAL", kCommitScript, "0", owner_, epoch_};
-  command.push_back(std::to_string(changes.next_job_id));
-  command.push_back(std::to_string(changes.nodes.size()));
+  // After a failure the records are not known, so only a new claim may write again.
+  const std::string epoch = std::exchange(epoch_, "");
+  RedisCommand command = {"EVAL", scripts::kCommit, "0", owner_, epoch, version_};
+  command.insert(command.end(),
+                 {changes.version, changes.cluster_uid, changes.former_cluster_uid,
+                  std::to_string(changes.next_job_id),
+                  std::to_string(changes.removed_nodes.size() + changes.nodes.size())});
+  for (const std::string& name : changes.removed_nodes) command.insert(command.end(), {name, ""});
   for (const v1::Node& node : changes.nodes) {
     command.insert(command.end(), {node.name(), node.SerializeAsString()});
   }
-  for (const v1::Job& job : changes.jobs) {
-    command.insert(command.end(),
-                   {std::to_string(job.id()), job.SerializeAsString(),
-                    v1::JobState_Name(job.state()) + " " + job.spec().queue(),
-                    HasEnded(job.state()) ? "0" : "1", UserField(job.user(), job.spec().name()),
-                    UserField(job.user(), job.request_id())});
-  }
-  ASSIGN_OR_RETURN(const RedisReply reply, redis_.Call(command));
-  return reply.integer == 1 ? absl::OkStatus() : Unavailable("this scheduler has lost its claim");
+  for (const v1::Job& job : changes.jobs) AppendJob(job, command);
+
+  ASSIGN_OR_RETURN(const RedisReply reply, redis_.CallDurably(command));
+  if (reply.integer != 1) return LostClaim();
+  epoch_ = epoch;
+  version_ = changes.version;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<v1::Job> StateStore::ReadJob(int32_t id) {
@@ -153,27 +158,27 @@ absl::StatusOr<v1::Job> StateStore::ReadJob(int32_t id) {
   return ParseJobRecord(reply.text);
 }
 
-absl::StatusOr<int32_t> StateStore::FindId(const std::string& index, const std::string& field) {
-  ASSIGN_OR_RETURN(const RedisReply reply, redis_.Call({"HGET", index, field}));
-  if (reply.is_nil) return absl::NotFoundError("");
-  return std::stoi(reply.text);
+absl::StatusOr<int32_t> StateStore::FindByRequest(const std::string& user,
+                                                  const std::string& request_id) {
+  ASSIGN_OR_RETURN(const RedisReply reply,
+                   redis_.Call({"HGET", "stoker:requests", UserField(user, request_id)}));
+  if (reply.is_nil) return NotFound("no job has that request id");
+  return ParseJobId(reply.text);
 }
 
 absl::StatusOr<int32_t> StateStore::FindByName(const std::string& user, const std::string& name) {
-  absl::StatusOr<int32_t> id = FindId("stoker:names", UserField(user, name));
-  if (!absl::IsNotFound(id.status())) return id;
-  return NotFound("you have no job named `{}`\nhint: see `stoker jobs --all`", name);
-}
-
-absl::StatusOr<int32_t> StateStore::FindByRequest(const std::string& user,
-                                                  const std::string& request_id) {
-  return FindId("stoker:requests", UserField(user, request_id));
+  ASSIGN_OR_RETURN(const RedisReply newest,
+                   redis_.Call({"ZRANGE", "stoker:name:" + UserField(user, name), "-1", "-1"}));
+  if (newest.items.empty()) {
+    return NotFound("you have no job named `{}`\nhint: see `stoker jobs --all`", name);
+  }
+  return ParseJobId(newest.items[0].text);
 }
 
 absl::StatusOr<std::vector<v1::Job>> StateStore::ReadJobsAfter(int32_t id, bool live_only) {
-  ASSIGN_OR_RETURN(const RedisReply reply,
-                   redis_.Call({"EVAL", kReadScript, "0", live_only ? "stoker:live" : "stoker:jobs",
-                                std::to_string(id), kJobsPerRead}));
+  ASSIGN_OR_RETURN(const RedisReply reply, redis_.Call({"EVAL", scripts::kReadJobs, "0",
+                                                        live_only ? "stoker:live" : "stoker:jobs",
+                                                        std::to_string(id), kJobsPerRead}));
   std::vector<v1::Job> jobs;
   for (const RedisReply& record : reply.items) {
     ASSIGN_OR_RETURN(jobs.emplace_back(), ParseJobRecord(record.text));

@@ -4,42 +4,46 @@
 #include <string>
 #include <vector>
 
-#include "services/scheduler/cluster/records.h"
+#include "services/scheduler/cluster/ledger.h"
 #include "services/scheduler/store/redis.h"
 
 namespace stoker::scheduler {
 
-// The cluster's records in Redis, as docs/stored-formats.md describes them. Not thread-safe; a
-// thread that only reads uses a StateStore of its own, and never claims.
-class StateStore {
+// The Ledger in Redis, as docs/formats/redis.md describes it. Refused means that Redis or its
+// settings need a person. Not thread-safe; a thread that only reads uses a StateStore of its own.
+class StateStore final : public Ledger {
  public:
-  explicit StateStore(RedisOptions options);
+  // `holder` names this scheduler, and no other that could run at the same time. So a lease found
+  // under that name at the start is from an earlier life, and is taken at once.
+  explicit StateStore(RedisOptions options, std::string holder = "");
 
-  // Refuses a Redis that could lose an acknowledged write, or evict a record.
-  absl::Status CheckDurability();
+  absl::StatusOr<Lease> Campaign() override;
+  absl::Status Resign() override;
+  // Takes the lease too, if it is free.
+  absl::StatusOr<Records> Claim() override;
+  absl::Status Commit(const Records& changes) override;
 
-  // Becomes the only writer, founding the cluster if Redis is empty, and loads all that is live.
-  // Claiming again fences this store's own earlier commits, so an uncertain one cannot land later.
-  // Aborted if another scheduler has claimed since, or the records are gone.
-  absl::StatusOr<Records> Claim();
-  // Writes all of `changes` or none, and returns once Redis has synced them.
-  absl::Status Commit(const Records& changes);
-
-  // NotFound where there is none.
-  absl::StatusOr<v1::Job> ReadJob(int32_t id);
+  absl::StatusOr<v1::Job> ReadJob(int32_t id) override;
+  absl::StatusOr<int32_t> FindByRequest(const std::string& user,
+                                        const std::string& request_id) override;
+  // The user's newest job of that name, or NotFound.
   absl::StatusOr<int32_t> FindByName(const std::string& user, const std::string& name);
-  absl::StatusOr<int32_t> FindByRequest(const std::string& user, const std::string& request_id);
   // The next few jobs by id; none at the end.
   absl::StatusOr<std::vector<v1::Job>> ReadJobsAfter(int32_t id, bool live_only);
   // The number of jobs in each queue and state.
   absl::StatusOr<std::map<std::pair<std::string, v1::JobState>, int64_t>> CountJobs();
 
  private:
-  absl::StatusOr<int32_t> FindId(const std::string& index, const std::string& field);
+  RedisCommand WithLease(const char* script);
+  absl::Status KeepClaim();
+  absl::Status Load(Records& records);
 
   Redis redis_;
-  const std::string owner_;
-  std::string epoch_;
+  const std::string owner_;  // Random.
+  const std::string holder_;
+  bool has_campaigned_ = false;
+  std::string epoch_;  // Empty while there is no claim.
+  std::string version_;
 };
 
 }  // namespace stoker::scheduler

@@ -1,1 +1,3 @@
+add_subdirectory(store)
+
 stoker_test(scheduler SOURCES cluster_test.cc sim_cluster.cc DEPS stoker::scheduler_cluster)
