@@ -1,1 +1,1 @@
-stoker_library(rpc SOURCES rpc.cc DEPS stoker::base stoker::grpc_proto)
+stoker_library(rpc SOURCES leader_watch.cc lookout.cc rpc.cc DEPS stoker::base stoker::grpc_proto)

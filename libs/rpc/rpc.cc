@@ -5,9 +5,12 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "libs/base/network.h"
 #include "libs/base/status.h"
 #include "libs/base/text.h"
+#include "libs/rpc/leader_watch.h"
 
 namespace stoker::rpc {
 namespace {
@@ -36,6 +39,18 @@ absl::Status CheckPlaintext(const std::string& address, bool insecure) {
       address);
 }
 
+std::shared_ptr<grpc::ChannelInterface> Dial(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : kKeepalive) arguments.SetInt(name, value);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 10'000);  // In truth, the connect timeout.
+  arguments.SetMaxReceiveMessageSize(-1);  // A worker's orders hold all its jobs' specs.
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
 }  // namespace
 
 grpc::Status ToGrpc(const absl::Status& status) {
@@ -44,6 +59,7 @@ grpc::Status ToGrpc(const absl::Status& status) {
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
+  if (status.error_code() == grpc::CANCELLED) return Unavailable("the call was cut off");
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
@@ -58,31 +74,39 @@ absl::Status CheckToken(const std::string& token) {
 
 absl::StatusOr<Connection> Connection::Open(const std::string& endpoint, const std::string& token,
                                             bool insecure) {
-  RETURN_IF_ERROR(CheckPlaintext(endpoint, insecure));
+  std::vector<Address> names;
+  for (std::string name : std::vector<std::string>(absl::StrSplit(endpoint, ','))) {
+    absl::StripAsciiWhitespace(&name);
+    RETURN_IF_ERROR(CheckPlaintext(name, insecure));
+    names.push_back(*ParseAddress(name));
+  }
   RETURN_IF_ERROR(CheckToken(token));
   // Failures reach the user as statuses, so gRPC's own log would only repeat them.
   if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
 
-  grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : kKeepalive) arguments.SetInt(name, value);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  arguments.SetMaxReceiveMessageSize(-1);  // A worker's orders hold all its jobs' specs.
-
   Connection connection;
   connection.endpoint_ = endpoint;
   connection.token_ = token;
-  connection.channel_ = grpc::CreateCustomChannel("dns:///" + endpoint,
-                                                  grpc::InsecureChannelCredentials(), arguments);
+  connection.watch_ = std::make_shared<LeaderWatch>(std::move(names), Dial);
   return connection;
 }
 
-std::unique_ptr<grpc::ClientContext> Connection::NewContext() const {
-  auto context = std::make_unique<grpc::ClientContext>();
+absl::Status Connection::AwaitLeader(absl::Duration timeout, const std::stop_token& stop) const {
+  return watch_->AwaitLeader(timeout, stop);
+}
+
+bool Connection::HasFoundNobody() const { return watch_->HasFoundNobody(); }
+
+std::string Connection::leader() const { return watch_->leader(); }
+
+std::shared_ptr<grpc::ClientContext> Connection::NewContext() const {
+  auto context = std::make_shared<grpc::ClientContext>();
   context->AddMetadata("authorization", "Bearer " + token_);
+  watch_->CancelOnNewLeader(context);
   return context;
 }
+
+std::shared_ptr<grpc::ChannelInterface> Connection::channel() const { return watch_->channel(); }
 
 absl::Status Listen(grpc::ServerBuilder& builder, const std::string& address, bool insecure) {
   RETURN_IF_ERROR(CheckPlaintext(address, insecure));

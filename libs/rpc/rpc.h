@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace grpc {
 class ChannelInterface;
@@ -17,24 +19,38 @@ class Status;
 namespace stoker::rpc {
 
 grpc::Status ToGrpc(const absl::Status& status);
+// A cancelled call is Unavailable, since that is how one ends when its scheduler stops or is left.
 absl::Status FromGrpc(const grpc::Status& status);
 
-// The way to a scheduler. It connects on first use, and again after a break.
+class LeaderWatch;
+
+// The way to whichever of a cluster's schedulers leads. Copies share their connections, and every
+// method may be called from any thread.
 class Connection {
  public:
-  // There is no TLS, so an endpoint off loopback is refused unless `insecure`.
+  // `endpoint` is "host:port", or several with commas between them, and a host may stand for
+  // several addresses. There is no TLS, so one off loopback is refused unless `insecure`.
   static absl::StatusOr<Connection> Open(const std::string& endpoint, const std::string& token,
                                          bool insecure);
 
   const std::string& endpoint() const { return endpoint_; }
-  const std::shared_ptr<grpc::ChannelInterface>& channel() const { return channel_; }
-  // For one call. It carries the token.
-  std::unique_ptr<grpc::ClientContext> NewContext() const;
+
+  // Returns as soon as a scheduler is known to lead. Unavailable says briefly why none is.
+  absl::Status AwaitLeader(absl::Duration timeout, const std::stop_token& stop = {}) const;
+  // Every address has been tried, and no scheduler has ever answered, not even a standby.
+  bool HasFoundNobody() const;
+  // The leader's address, or the last one's.
+  std::string leader() const;
+
+  // For one call. It carries the token, and is cancelled when another scheduler comes to lead.
+  std::shared_ptr<grpc::ClientContext> NewContext() const;
+  // To the leader, or the last one. Take it anew for each call, after the call's context.
+  std::shared_ptr<grpc::ChannelInterface> channel() const;
 
  private:
   std::string endpoint_;
   std::string token_;
-  std::shared_ptr<grpc::ChannelInterface> channel_;
+  std::shared_ptr<LeaderWatch> watch_;
 };
 
 // Makes `builder` listen on `address`, under the same rule and with matching keepalive settings.

@@ -11,8 +11,10 @@ namespace {
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(250);
 constexpr absl::Duration kHeartbeat = absl::Seconds(1);
 constexpr absl::Duration kRedialPause = absl::Milliseconds(100);
+constexpr absl::Duration kRefusedPause = absl::Seconds(1);
+constexpr absl::Duration kLeaderWait = absl::Milliseconds(500);
 
-// One stream, until it breaks.
+// One stream, until it breaks or another scheduler leads.
 absl::Status RunStream(const rpc::Connection& scheduler, Worker& worker,
                        std::atomic<bool>& connected, const std::stop_token& stop) {
   const auto context = scheduler.NewContext();
@@ -50,7 +52,7 @@ absl::Status RunStream(const rpc::Connection& scheduler, Worker& worker,
 
   absl::Status applied;
   for (v1::JoinResponse response; applied.ok() && stream->Read(&response);) {
-    if (!connected.exchange(true)) Log("connected to {}", scheduler.endpoint());
+    if (!connected.exchange(true)) Log("connected to {}", scheduler.leader());
     if (response.has_orders()) applied = worker.Apply(response.orders());
     if (response.has_query()) {
       v1::JoinRequest request;
@@ -68,16 +70,26 @@ absl::Status RunStream(const rpc::Connection& scheduler, Worker& worker,
 
 absl::Status ServeScheduler(const rpc::Connection& scheduler, Worker& worker,
                             std::atomic<bool>& connected, const std::stop_token& stop) {
-  for (bool is_first = true;; is_first = false) {
-    absl::Status ended = RunStream(scheduler, worker, connected, stop);
-    const bool was_connected = connected.exchange(false);
-    if (stop.stop_requested() || worker.HasLeft()) return absl::OkStatus();
-    if (absl::IsFailedPrecondition(ended) || absl::IsUnauthenticated(ended)) return ended;
-    if (was_connected || is_first) {
-      Warn("cannot reach the scheduler at {}, and will keep trying; jobs go on ({})",
-           scheduler.endpoint(), MessageOf(ended));
+  bool has_joined = false;
+  absl::Status reported;  // Each kind of failure is logged once, until there is a connection.
+  while (true) {
+    absl::Status ended = scheduler.AwaitLeader(kLeaderWait, stop);
+    if (ended.ok()) ended = RunStream(scheduler, worker, connected, stop);
+    if (connected.exchange(false)) {
+      has_joined = true;
+      reported = absl::OkStatus();
     }
-    Bell().Await(kRedialPause, stop);
+    if (stop.stop_requested() || worker.HasLeft()) return absl::OkStatus();
+
+    // At the start a refusal means a wrong flag. Later it means a change at the other end, such as
+    // a Redis that has lost its records, and that can be mended while the jobs run on.
+    const bool is_refused = absl::IsFailedPrecondition(ended) || absl::IsUnauthenticated(ended);
+    if (is_refused && !has_joined) return ended;
+    if (std::exchange(reported, ended).code() != ended.code()) {
+      Warn("{} the scheduler at {}, and will keep trying; jobs go on ({})",
+           is_refused ? "was refused by" : "cannot reach", scheduler.endpoint(), MessageOf(ended));
+    }
+    Bell().Await(is_refused ? kRefusedPause : kRedialPause, stop);
   }
 }
 

@@ -8,8 +8,8 @@
 
 namespace stoker::worker {
 
-// Carries reports to the scheduler and orders back, dialling again whenever the stream breaks.
-// Returns OK when stopped or once the worker has left, and an error if the scheduler turns it away.
+// Carries reports to the scheduler that leads and orders back, for as long as it takes. Returns OK
+// when stopped or once the worker has left, and an error if it is turned away before it has joined.
 absl::Status ServeScheduler(const rpc::Connection& scheduler, Worker& worker,
                             std::atomic<bool>& connected, const std::stop_token& stop);
 
