@@ -2,13 +2,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "libs/base/command_line.h"
-#include "libs/base/status.h"
+#include "libs/base/crypto.h"
 #include "libs/base/text.h"
-#include "libs/rpc/rpc.h"
+#include "libs/spec/proto_time.h"
 #include "libs/storage/manifest.h"
+#include "services/cli/caller.h"
+#include "stoker/v1/cluster_service.grpc.pb.h"
 #include "stoker/v1/file_service.grpc.pb.h"
 #include "stoker/v1/job_service.grpc.pb.h"
 #include "stoker/v1/node_service.grpc.pb.h"
@@ -16,140 +16,77 @@
 namespace stoker::cli {
 namespace {
 
-constexpr absl::Duration kCallTimeout = absl::Seconds(30);
-// How long a call that is safe to repeat waits for a scheduler that it has reached before.
-constexpr absl::Duration kRestartPatience = absl::Minutes(2);
-constexpr absl::Duration kConnectPatience = absl::Milliseconds(500);
-constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
+constexpr absl::Duration kPatience = absl::Minutes(2);
 constexpr size_t kDigestsPerCall = 10'000;
 
-using Jobs = v1::JobService::Stub;
+using ClusterStub = v1::ClusterService::Stub;
+using FileStub = v1::FileService::Stub;
+using JobStub = v1::JobService::Stub;
+using NodeStub = v1::NodeService::Stub;
+
+template <typename Request, typename Response>
+absl::Status TryOnJob(Caller& caller, Caller::Unary<JobStub, Request, Response> method,
+                      v1::Job& job) {
+  Request request;
+  request.set_id(job.id());
+  Response response;
+  RETURN_IF_ERROR(caller.Try(method, request, response));
+  job = response.job();
+  return absl::OkStatus();
+}
+
+absl::Status TryControl(Caller& caller, JobAction action, v1::Job& job) {
+  switch (action) {
+    case JobAction::kCancel:
+      return TryOnJob(caller, &JobStub::CancelJob, job);
+    case JobAction::kHold:
+      return TryOnJob(caller, &JobStub::HoldJob, job);
+    case JobAction::kRelease:
+      return TryOnJob(caller, &JobStub::ReleaseJob, job);
+    case JobAction::kPreempt:
+      return TryOnJob(caller, &JobStub::PreemptJob, job);
+    case JobAction::kRetry:
+      break;
+  }
+  return TryOnJob(caller, &JobStub::RetryJob, job);
+}
 
 }  // namespace
 
-struct Client::Stubs {
-  rpc::Connection connection;
-  Jobs jobs{connection.channel()};
-  v1::FileService::Stub files{connection.channel()};
-  v1::NodeService::Stub nodes{connection.channel()};
-  bool has_answered = false;
-
-  absl::Status Explain(const grpc::Status& raw) {
-    absl::Status status = rpc::FromGrpc(raw);
-    const bool is_unreached = absl::IsUnavailable(status) || absl::IsCancelled(status);
-    if (!is_unreached || MessageOf(status).starts_with("the scheduler")) {
-      has_answered = true;
-      return status;
-    }
-    const std::vector<std::string> causes = absl::StrSplit(raw.error_message(), ": ");
-    return Unavailable(
-        "cannot reach the scheduler at {} ({})\nhint: start the local cluster with `stoker up`, or "
-        "check STOKER_ENDPOINT",
-        connection.endpoint(), causes.back());
-  }
-
-  template <typename Stub, typename Request, typename Response>
-  absl::StatusOr<Response> Call(Stub& stub,
-                                grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                             Response*),
-                                const Request& request) {
-    const auto context = connection.NewContext();
-    context->set_deadline(absl::ToChronoTime(absl::Now() + kCallTimeout));
-    Response response;
-    const grpc::Status status = (stub.*method)(context.get(), request, &response);
-    if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
-      return Unavailable("the scheduler at {} did not answer within {}", connection.endpoint(),
-                         FormatElapsed(kCallTimeout));
-    }
-    RETURN_IF_ERROR(Explain(status));
-    return response;
-  }
-
-  template <typename Response>
-  absl::Status ReadAll(grpc::ClientContext& context,
-                       const std::unique_ptr<grpc::ClientReader<Response>>& reader,
-                       const std::function<absl::Status(const Response&)>& each) {
-    absl::Status taken;
-    for (Response response; taken.ok() && reader->Read(&response);) {
-      has_answered = true;
-      taken = each(response);
-    }
-    if (!taken.ok()) context.TryCancel();
-    const grpc::Status ended = reader->Finish();
-    return taken.ok() ? Explain(ended) : taken;
-  }
-
-  // Repeats `call` while a scheduler that was there restarts.
-  absl::Status Persist(absl::Time deadline, const std::function<absl::Status()>& call) const {
-    absl::Time last_contact = absl::InfinitePast();
-    while (true) {
-      const absl::Time start = absl::Now();
-      absl::Status status = call();
-      if (!absl::IsUnavailable(status) || !has_answered) return status;
-      if (last_contact == absl::InfinitePast() || absl::Now() - start > 2 * kCallTimeout) {
-        last_contact = absl::Now();
-        fmt::print(stderr, "\nlost the scheduler; trying again for {}\n",
-                   FormatElapsed(kRestartPatience));
-      }
-      if (absl::Now() >= deadline) return absl::DeadlineExceededError("");
-      if (absl::Now() - last_contact > kRestartPatience) return status;
-      absl::SleepFor(kRetryPause);
-    }
-  }
-
-  template <typename Request, typename Response>
-  absl::StatusOr<v1::Job> Control(grpc::Status (Jobs::*method)(grpc::ClientContext*, const Request&,
-                                                               Response*),
-                                  int32_t id) {
-    Request request;
-    request.set_id(id);
-    ASSIGN_OR_RETURN(const Response response, Call(jobs, method, request));
-    return response.job();
-  }
-};
-
 absl::StatusOr<Client> Client::Open() {
   ASSIGN_OR_RETURN(const ClientSettings settings, LoadClientSettings());
-  return Open(settings);
+  return Open(settings, kPatience);
 }
 
-absl::StatusOr<Client> Client::Open(const ClientSettings& settings) {
+absl::StatusOr<Client> Client::Open(const ClientSettings& settings, absl::Duration patience) {
   bool insecure = false;
   insecure = absl::SimpleAtob(GetEnv("STOKER_INSECURE"), &insecure) && insecure;
   ASSIGN_OR_RETURN(rpc::Connection connection,
                    rpc::Connection::Open(settings.endpoint, settings.token, insecure));
-  // A call gives up at the first failure to connect, even a passing one. This tries a few times.
-  connection.channel()->WaitForConnected(absl::ToChronoTime(absl::Now() + kConnectPatience));
   Client client;
-  client.stubs_.reset(new Stubs{std::move(connection)});
+  client.caller_ = std::make_shared<Caller>(std::move(connection), patience);
   return client;
 }
+
+std::string Client::leader() const { return caller_->connection().leader(); }
 
 absl::Status Client::Validate(const v1::JobSpec& spec) const {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
   request.set_validate_only(true);
-  return stubs_->Persist(absl::InfiniteFuture(), [&] {
-    return stubs_->Call(stubs_->jobs, &Jobs::SubmitJob, request).status();
-  });
+  return caller_->Call(&JobStub::SubmitJob, request).status();
 }
 
 absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec, bool hold) const {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
   request.set_hold(hold);
-  request.set_request_id(RandomHex(16));
-  // A lost answer is asked for again under the same id.
-  v1::Job job;
-  RETURN_IF_ERROR(stubs_->Persist(absl::InfiniteFuture(), [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto response, stubs_->Call(stubs_->jobs, &Jobs::SubmitJob, request));
-    job = response.job();
-    return absl::OkStatus();
-  }));
-  return job;
+  request.set_request_id(RandomHex(16));  // A lost answer is asked for again under the same id.
+  ASSIGN_OR_RETURN(const auto response, caller_->Call(&JobStub::SubmitJob, request));
+  return response.job();
 }
 
-absl::StatusOr<v1::Job> Client::Get(const std::string& id_or_name) const {
+absl::StatusOr<v1::Job> Client::Get(const std::string& id_or_name, absl::Time deadline) const {
   v1::GetJobRequest request;
   if (int32_t id = 0;
       std::ranges::all_of(id_or_name, absl::ascii_isdigit) && absl::SimpleAtoi(id_or_name, &id)) {
@@ -157,46 +94,40 @@ absl::StatusOr<v1::Job> Client::Get(const std::string& id_or_name) const {
   } else {
     request.set_name(Printable(id_or_name));
   }
-  ASSIGN_OR_RETURN(const auto response, stubs_->Call(stubs_->jobs, &Jobs::GetJob, request));
+  ASSIGN_OR_RETURN(const auto response, caller_->Call(&JobStub::GetJob, request, deadline));
   return response.job();
 }
 
 absl::Status Client::ListJobs(v1::ListJobsRequest request, const Each<v1::Job>& each) const {
   request.set_page_size(1000);
   do {
-    ASSIGN_OR_RETURN(const auto page, stubs_->Call(stubs_->jobs, &Jobs::ListJobs, request));
+    ASSIGN_OR_RETURN(const auto page, caller_->Call(&JobStub::ListJobs, request));
     std::ranges::for_each(page.jobs(), each);
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<v1::Node>> Client::ListNodes() const {
-  std::vector<v1::Node> nodes;
-  v1::ListNodesRequest request;
-  do {
-    ASSIGN_OR_RETURN(const auto page,
-                     stubs_->Call(stubs_->nodes, &v1::NodeService::Stub::ListNodes, request));
-    nodes.insert(nodes.end(), page.nodes().begin(), page.nodes().end());
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
-  return nodes;
+absl::StatusOr<v1::Job> Client::Control(const v1::Job& job, JobAction action) const {
+  // A second preempt or retry would act again, and a second release would be refused. So where an
+  // answer was lost, the job's `control_time` tells whether the request arrived.
+  const bool is_safe_to_repeat = action == JobAction::kCancel || action == JobAction::kHold;
+  v1::Job now = job;
+  bool was_sent = false;
+  RETURN_IF_ERROR(caller_->Persist([&]() -> absl::Status {
+    if (std::exchange(was_sent, true) && !is_safe_to_repeat) {
+      RETURN_IF_ERROR(TryOnJob(*caller_, &JobStub::GetJob, now));
+      if (FromProto(now.control_time()) != FromProto(job.control_time())) return absl::OkStatus();
+    }
+    return TryControl(*caller_, action, now);
+  }));
+  return now;
 }
 
-absl::StatusOr<v1::Job> Client::Control(int32_t id, JobAction action) const {
-  switch (action) {
-    case JobAction::kCancel:
-      return stubs_->Control(&Jobs::CancelJob, id);
-    case JobAction::kHold:
-      return stubs_->Control(&Jobs::HoldJob, id);
-    case JobAction::kRelease:
-      return stubs_->Control(&Jobs::ReleaseJob, id);
-    case JobAction::kPreempt:
-      return stubs_->Control(&Jobs::PreemptJob, id);
-    case JobAction::kRetry:
-      break;
-  }
-  return stubs_->Control(&Jobs::RetryJob, id);
+absl::Status Client::Delete(int32_t id) const {
+  v1::DeleteJobRequest request;
+  request.set_id(id);
+  return caller_->Remove(&JobStub::DeleteJob, request);
 }
 
 absl::StatusOr<v1::Job> Client::Watch(int32_t id, absl::Time deadline,
@@ -204,42 +135,41 @@ absl::StatusOr<v1::Job> Client::Watch(int32_t id, absl::Time deadline,
   v1::WatchJobRequest request;
   request.set_id(id);
   v1::Job last;
-  RETURN_IF_ERROR(stubs_->Persist(deadline, [&] {
-    const auto context = stubs_->connection.NewContext();
-    context->set_deadline(absl::ToChronoTime(deadline));
-    return stubs_->ReadAll<v1::WatchJobResponse>(
-        *context, stubs_->jobs.WatchJob(context.get(), request), [&](const auto& response) {
-          last = response.job();
-          each(last);
-          return absl::OkStatus();
-        });
-  }));
+  const auto take = [&](const v1::WatchJobResponse& response) {
+    last = response.job();
+    each(last);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(caller_->Persist(
+      [&] { return caller_->TryStream(&JobStub::WatchJob, request, take, deadline); }, deadline));
   return last;
 }
 
 absl::Status Client::ReadLogs(v1::StreamLogsRequest request,
                               const Each<v1::StreamLogsResponse>& each) const {
-  return stubs_->Persist(absl::InfiniteFuture(), [&] {
-    const auto context = stubs_->connection.NewContext();
-    return stubs_->ReadAll<v1::StreamLogsResponse>(
-        *context, stubs_->jobs.StreamLogs(context.get(), request), [&](const auto& piece) {
-          each(piece);
-          request.set_attempt(piece.attempt());
-          request.set_offset(piece.offset() + std::ssize(piece.data()));
-          return absl::OkStatus();
-        });
-  });
+  const auto take = [&](const v1::StreamLogsResponse& piece) {
+    each(piece);
+    request.set_attempt(piece.attempt());
+    request.set_offset(piece.offset() + std::ssize(piece.data()));
+    return absl::OkStatus();
+  };
+  return caller_->Persist([&] { return caller_->TryStream(&JobStub::StreamLogs, request, take); });
 }
 
 absl::Status Client::ReadMetrics(int32_t id, const Each<v1::StepMetrics>& each) const {
   v1::StreamMetricsRequest request;
   request.set_id(id);
-  const auto context = stubs_->connection.NewContext();
-  return stubs_->ReadAll<v1::StreamMetricsResponse>(
-      *context, stubs_->jobs.StreamMetrics(context.get(), request), [&](const auto& batch) {
-        std::ranges::for_each(batch.steps(), each);
-        return absl::OkStatus();
-      });
+  std::optional<int32_t> last_step;  // A stream that is taken up again starts over.
+  const auto take = [&](const v1::StreamMetricsResponse& batch) {
+    for (const v1::StepMetrics& step : batch.steps()) {
+      if (step.step() <= last_step) continue;
+      last_step = step.step();
+      each(step);
+    }
+    return absl::OkStatus();
+  };
+  return caller_->Persist(
+      [&] { return caller_->TryStream(&JobStub::StreamMetrics, request, take); });
 }
 
 absl::StatusOr<std::vector<std::string>> Client::FindMissingInputs(
@@ -250,25 +180,27 @@ absl::StatusOr<std::vector<std::string>> Client::FindMissingInputs(
         std::span(digests).subspan(first, std::min(kDigestsPerCall, digests.size() - first));
     v1::FindMissingInputsRequest request;
     request.mutable_sha256()->Assign(batch.begin(), batch.end());
-    ASSIGN_OR_RETURN(
-        const auto response,
-        stubs_->Call(stubs_->files, &v1::FileService::Stub::FindMissingInputs, request));
+    ASSIGN_OR_RETURN(const auto response, caller_->Call(&FileStub::FindMissingInputs, request));
     missing.insert(missing.end(), response.sha256().begin(), response.sha256().end());
   }
   return missing;
 }
 
-absl::Status Client::UploadInput(const std::string& sha256, const storage::Source& source) const {
-  const auto context = stubs_->connection.NewContext();
-  v1::UploadInputResponse response;
-  const auto writer = stubs_->files.UploadInput(context.get(), &response);
-  v1::UploadInputRequest piece;
-  piece.set_sha256(sha256);
-  do {
-    ASSIGN_OR_RETURN(*piece.mutable_data(), source());
-  } while (writer->Write(piece) && !piece.data().empty());
-  writer->WritesDone();
-  return stubs_->Explain(writer->Finish());
+absl::Status Client::UploadInput(const std::string& sha256, const Pieces& pieces) const {
+  return caller_->Persist([&]() -> absl::Status {
+    const auto context = caller_->connection().NewContext();
+    FileStub stub(caller_->connection().channel());
+    v1::UploadInputResponse response;
+    const auto writer = stub.UploadInput(context.get(), &response);
+    v1::UploadInputRequest piece;
+    piece.set_sha256(sha256);
+    for (int64_t offset = 0;; offset += std::ssize(piece.data())) {
+      ASSIGN_OR_RETURN(*piece.mutable_data(), pieces(offset));
+      if (!writer->Write(piece) || piece.data().empty()) break;
+    }
+    writer->WritesDone();
+    return rpc::FromGrpc(writer->Finish());
+  });
 }
 
 absl::Status Client::Download(int32_t id, const std::string& checkpoint_key,
@@ -276,18 +208,58 @@ absl::Status Client::Download(int32_t id, const std::string& checkpoint_key,
   v1::DownloadFilesRequest request;
   request.set_job_id(id);
   request.set_checkpoint_key(checkpoint_key);
-  const auto context = stubs_->connection.NewContext();
-  std::unique_ptr<storage::FileWriter> file;
-  const auto finish_file = [&] { return file != nullptr ? file->Finish() : absl::OkStatus(); };
-  RETURN_IF_ERROR(stubs_->ReadAll<v1::DownloadFilesResponse>(
-      *context, stubs_->files.DownloadFiles(context.get(), request),
-      [&](const auto& part) -> absl::Status {
-        if (part.has_data() && file != nullptr) return file->Write(part.data());
-        RETURN_IF_ERROR(finish_file());
-        ASSIGN_OR_RETURN(file, storage::FileWriter::Create(folder, part.file()));
-        return absl::OkStatus();
-      }));
-  return finish_file();
+  return caller_->Persist([&]() -> absl::Status {
+    RETURN_IF_ERROR(RemoveAll(folder));
+    std::unique_ptr<storage::FileWriter> file;
+    const auto finish_file = [&] { return file != nullptr ? file->Finish() : absl::OkStatus(); };
+    const auto take = [&](const v1::DownloadFilesResponse& part) -> absl::Status {
+      if (part.has_data() && file != nullptr) return file->Write(part.data());
+      RETURN_IF_ERROR(finish_file());
+      ASSIGN_OR_RETURN(file, storage::FileWriter::Create(folder, part.file()));
+      return absl::OkStatus();
+    };
+    RETURN_IF_ERROR(caller_->TryStream(&FileStub::DownloadFiles, request, take));
+    return finish_file();
+  });
+}
+
+absl::StatusOr<std::vector<v1::Node>> Client::ListNodes() const {
+  std::vector<v1::Node> nodes;
+  v1::ListNodesRequest request;
+  do {
+    ASSIGN_OR_RETURN(const auto page, caller_->Call(&NodeStub::ListNodes, request));
+    nodes.insert(nodes.end(), page.nodes().begin(), page.nodes().end());
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return nodes;
+}
+
+absl::StatusOr<v1::DrainNodeResponse> Client::Drain(const v1::DrainNodeRequest& request) const {
+  return caller_->Call(&NodeStub::DrainNode, request);
+}
+
+absl::StatusOr<v1::Node> Client::Undrain(const std::string& name) const {
+  v1::UndrainNodeRequest request;
+  request.set_name(name);
+  ASSIGN_OR_RETURN(const auto response, caller_->Call(&NodeStub::UndrainNode, request));
+  return response.node();
+}
+
+absl::Status Client::RemoveNode(const std::string& name) const {
+  v1::RemoveNodeRequest request;
+  request.set_name(name);
+  return caller_->Remove(&NodeStub::RemoveNode, request);
+}
+
+absl::StatusOr<v1::ClusterInfo> Client::GetCluster() const {
+  ASSIGN_OR_RETURN(const auto response,
+                   caller_->Call(&ClusterStub::GetCluster, v1::GetClusterRequest()));
+  return response.cluster();
+}
+
+absl::StatusOr<v1::RestoreRecordsResponse> Client::Restore(
+    const v1::RestoreRecordsRequest& request) const {
+  return caller_->Call(&ClusterStub::RestoreRecords, request);
 }
 
 }  // namespace stoker::cli

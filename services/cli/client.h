@@ -4,33 +4,43 @@
 #include <memory>
 
 #include "absl/time/time.h"
-#include "libs/storage/object_store.h"
+#include "libs/base/file.h"
 #include "services/cli/home.h"
+#include "stoker/v1/cluster_service.pb.h"
 #include "stoker/v1/job_service.pb.h"
-#include "stoker/v1/node.pb.h"
+#include "stoker/v1/node_service.pb.h"
 
 namespace stoker::cli {
 
 enum class JobAction : uint8_t { kCancel, kHold, kRelease, kPreempt, kRetry };
 
-// The scheduler's API as the commands need it: paging done, and broken streams taken up again. It
-// keeps gRPC's headers in one file. Unavailable means that no scheduler was reached.
+// The scheduler's API as the commands need it: paging done, and each call carried through a
+// failover so that it takes effect once. It keeps gRPC's headers out of the commands. Unavailable
+// means that no scheduler served it.
 class Client {
  public:
   template <typename Message>
   using Each = std::function<void(const Message&)>;
+  // Gives the piece of a file that starts at an offset, which is empty at the end.
+  using Pieces = std::function<absl::StatusOr<std::string>(int64_t offset)>;
 
   static absl::StatusOr<Client> Open();
-  static absl::StatusOr<Client> Open(const ClientSettings& settings);
+  // Once any scheduler has answered, a call waits for a leader for as long as `patience`.
+  static absl::StatusOr<Client> Open(const ClientSettings& settings, absl::Duration patience);
+
+  // The address of the scheduler that answered last.
+  std::string leader() const;
 
   // Whether Submit would accept it.
   absl::Status Validate(const v1::JobSpec& spec) const;
   absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, bool hold) const;
   // By its id, or as the caller's newest job of that name.
-  absl::StatusOr<v1::Job> Get(const std::string& id_or_name) const;
+  absl::StatusOr<v1::Job> Get(const std::string& id_or_name,
+                              absl::Time deadline = absl::InfiniteFuture()) const;
   absl::Status ListJobs(v1::ListJobsRequest request, const Each<v1::Job>& each) const;
-  absl::StatusOr<std::vector<v1::Node>> ListNodes() const;
-  absl::StatusOr<v1::Job> Control(int32_t id, JobAction action) const;
+  // `job` is as it has just been read.
+  absl::StatusOr<v1::Job> Control(const v1::Job& job, JobAction action) const;
+  absl::Status Delete(int32_t id) const;
 
   // Returns the job once it has ended, or DeadlineExceeded.
   absl::StatusOr<v1::Job> Watch(int32_t id, absl::Time deadline, const Each<v1::Job>& each) const;
@@ -40,13 +50,22 @@ class Client {
 
   absl::StatusOr<std::vector<std::string>> FindMissingInputs(
       const std::vector<std::string>& digests) const;
-  absl::Status UploadInput(const std::string& sha256, const storage::Source& source) const;
-  // A checkpoint's files, or with an empty key the job's output, each verified.
+  absl::Status UploadInput(const std::string& sha256, const Pieces& pieces) const;
+  // Replaces `folder` with a checkpoint's files, or with an empty key the job's output, all
+  // verified.
   absl::Status Download(int32_t id, const std::string& checkpoint_key, const Path& folder) const;
 
+  absl::StatusOr<std::vector<v1::Node>> ListNodes() const;
+  absl::StatusOr<v1::DrainNodeResponse> Drain(const v1::DrainNodeRequest& request) const;
+  absl::StatusOr<v1::Node> Undrain(const std::string& name) const;
+  absl::Status RemoveNode(const std::string& name) const;
+
+  absl::StatusOr<v1::ClusterInfo> GetCluster() const;
+  absl::StatusOr<v1::RestoreRecordsResponse> Restore(
+      const v1::RestoreRecordsRequest& request) const;
+
  private:
-  struct Stubs;
-  std::shared_ptr<Stubs> stubs_;
+  std::shared_ptr<class Caller> caller_;
 };
 
 }  // namespace stoker::cli

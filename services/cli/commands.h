@@ -8,11 +8,13 @@
 
 namespace stoker::cli {
 
+void AddClusterCommands(Command& stoker);
 // `words` is what followed `--` on the command line.
 void AddSubmitCommands(Command& stoker, const std::vector<std::string>& words);
 void AddJobCommands(Command& stoker);
 void AddResultCommands(Command& stoker);
-void AddClusterCommands(Command& stoker);
+void AddNodeCommands(Command& stoker);
+void AddBackupCommands(Command& stoker);
 
 inline constexpr int kExitUnreached = 3;
 inline constexpr int kExitTimedOut = 124;
@@ -24,6 +26,9 @@ inline int ExitCode(const absl::Status& status) {
   if (absl::IsUnavailable(status)) return kExitUnreached;
   return absl::IsDeadlineExceeded(status) ? kExitTimedOut : code;
 }
+inline int ExitCode(const absl::StatusOr<int>& code) {
+  return code.ok() ? *code : ExitCode(code.status());
+}
 
 // What every command has. Each adds its own flags to a struct derived from this.
 struct CommonFlags {
@@ -31,8 +36,9 @@ struct CommonFlags {
 };
 
 // Gives `command` its --json and its action, and returns the flags, which live as long as it does.
-template <typename Flags>
-Flags& Bind(Command& command, absl::Status (*run)(const Flags&)) {
+// `run` takes them, and returns a status or an exit code.
+template <typename Flags, typename Run>
+Flags& Bind(Command& command, Run run) {
   const auto flags = std::make_shared<Flags>();
   command.Flag("--json", flags->json, "Print JSON, one object a line");
   command.Action([flags, run] { return ExitCode(run(*flags)); });
@@ -47,15 +53,30 @@ struct JobFlags : CommonFlags {
 template <typename Flags>
 Flags& BindToJob(Command& command,
                  absl::Status (*run)(const Client&, const v1::Job&, const Flags&)) {
-  const auto flags = std::make_shared<Flags>();
-  command.Option("job", flags->job, "An id, or a name for your newest job of that name").Required();
-  command.Flag("--json", flags->json, "Print JSON, one object a line");
-  command.Action([flags, run] {
-    const absl::StatusOr<Client> client = Client::Open();
-    const absl::StatusOr<v1::Job> job = client.ok() ? client->Get(flags->job) : client.status();
-    return ExitCode(job.ok() ? run(*client, *job, *flags) : job.status());
+  auto& bound = Bind<Flags>(command, [run](const Flags& flags) -> absl::Status {
+    ASSIGN_OR_RETURN(const Client client, Client::Open());
+    ASSIGN_OR_RETURN(const v1::Job job, client.Get(flags.job));
+    return run(client, job, flags);
   });
-  return *flags;
+  command.Option("job", bound.job, "An id, or a name for your newest job of that name").Required();
+  return bound;
+}
+
+// Acts on each of some jobs or nodes. One that refuses does not keep the request from the others.
+inline absl::Status ForEach(
+    const std::vector<std::string>& names,
+    const std::function<absl::Status(const Client&, const std::string&)>& act) {
+  ASSIGN_OR_RETURN(const Client client, Client::Open());
+  absl::Status last_error;
+  for (const std::string& name : names) {
+    const absl::Status status = act(client, name);
+    std::fflush(stdout);
+    if (status.ok()) continue;
+    if (!last_error.ok()) PrintError(last_error);
+    last_error = status;
+    if (absl::IsUnavailable(status)) break;
+  }
+  return last_error;
 }
 
 }  // namespace stoker::cli

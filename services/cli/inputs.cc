@@ -81,12 +81,8 @@ absl::Status Inputs::Upload(const Client& client) const {
   for (const std::string& sha256 : missing) {
     const auto& content = contents_.at(sha256);
     if (const auto* text = std::get_if<std::string>(&content)) {
-      size_t offset = 0;
-      RETURN_IF_ERROR(client.UploadInput(sha256, [&] {
-        std::string piece = text->substr(offset, storage::kPieceBytes);
-        offset += piece.size();
-        return piece;
-      }));
+      RETURN_IF_ERROR(client.UploadInput(
+          sha256, [&](int64_t offset) { return text->substr(offset, storage::kPieceBytes); }));
       continue;
     }
     const Path& path = std::get<Path>(content);
@@ -94,8 +90,8 @@ absl::Status Inputs::Upload(const Client& client) const {
     if (const int64_t bytes = file.Size().value_or(0); bytes >= kWorthMentioning) {
       fmt::print(stderr, "sending {} ({})\n", Printable(path.string()), FormatBytes(bytes));
     }
-    RETURN_IF_ERROR(Within(path.string(), client.UploadInput(sha256, [&] {
-      return file.Read(storage::kPieceBytes);
+    RETURN_IF_ERROR(Within(path.string(), client.UploadInput(sha256, [&](int64_t offset) {
+      return file.ReadAt(offset, storage::kPieceBytes);
     })));
   }
   return absl::OkStatus();

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
+#include <set>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
@@ -38,6 +41,14 @@ struct ListFlags : CommonFlags {
   std::string state;
 };
 
+// "gpu-01", "gpu-01,gpu-02", or "gpu-01 and 7 more".
+std::string NodesOf(const v1::Attempt& attempt) {
+  std::set<std::string> nodes;
+  for (const v1::Replica& replica : attempt.replicas()) nodes.insert(replica.node());
+  if (nodes.size() <= 2) return fmt::format("{}", fmt::join(nodes, ","));
+  return fmt::format("{} and {} more", *nodes.begin(), nodes.size() - 1);
+}
+
 Row RowOf(const v1::Job& job) {
   absl::Duration ran;
   for (const v1::Attempt& attempt : job.attempts()) ran += LengthOf(attempt);
@@ -45,11 +56,11 @@ Row RowOf(const v1::Job& job) {
           job.spec().name(),
           job.user(),
           spec::WordOf(job.state()),
-          std::to_string(job.spec().resources().gpus()),
+          std::to_string(job.spec().resources().gpus() * job.spec().replicas()),
           StepsOf(job.progress()),
           LossOf(job.progress()),
           job.attempts().empty() ? "" : FormatElapsed(ran),
-          job.attempts().empty() ? "" : job.attempts().rbegin()->replicas(0).node(),
+          job.attempts().empty() ? "" : NodesOf(*job.attempts().rbegin()),
           FirstLine(job.reason())};
 }
 
@@ -85,18 +96,23 @@ absl::Status List(const ListFlags& flags) {
   return absl::OkStatus();
 }
 
+// A row for each replica. Rank 0's has what is true of the whole attempt.
 void PrintAttempts(const v1::Job& job) {
   std::vector<Row> rows = {
-      {"ATTEMPT", "STARTED", "TIME", "NODE", "PID", "CPUS", "GPUS", "PEAK MEMORY", "END"}};
+      {"ATTEMPT", "STARTED", "TIME", "RANK", "NODE", "PID", "CPUS", "GPUS", "PEAK MEMORY", "END"}};
   for (const v1::Attempt& attempt : job.attempts()) {
     for (const v1::Replica& replica : attempt.replicas()) {
+      const bool is_first = replica.rank() == 0;
       const bool succeeded = attempt.end_reason() == v1::END_REASON_SUCCEEDED;
-      rows.push_back({std::to_string(attempt.number()), LocalTime(attempt.start_time()),
-                      FormatElapsed(LengthOf(attempt)), replica.node(),
+      const std::string end = succeeded ? "succeeded" : FirstLine(attempt.reason());
+      rows.push_back({is_first ? std::to_string(attempt.number()) : "",
+                      is_first ? LocalTime(attempt.start_time()) : "",
+                      is_first ? FormatElapsed(LengthOf(attempt)) : "",
+                      std::to_string(replica.rank()), replica.node(),
                       replica.pid() != 0 ? std::to_string(replica.pid()) : "",
                       std::to_string(replica.cpus()), std::to_string(replica.gpus_size()),
                       FormatBytes(replica.peak_memory_bytes()),
-                      succeeded ? "succeeded" : FirstLine(attempt.reason())});
+                      is_first ? end : FirstLine(replica.outcome().reason())});
     }
   }
   fmt::print("\n");
@@ -147,7 +163,7 @@ absl::Status Logs(const Client& client, const v1::Job& job, const LogsFlags& fla
   request.set_follow(flags.follow);
   request.set_rank(flags.rank.value_or(0));
   if (job.attempts().empty()) fmt::print(stderr, "{}\n", Summary(job));
-  LogPrinter printer(stdout, flags.json);
+  LogPrinter printer(stdout, flags.json, request.rank());
   absl::Status status = client.ReadLogs(request, [&](const auto& piece) { printer.Print(piece); });
   printer.Finish();
   return status;
@@ -169,7 +185,7 @@ absl::Status Wait(const ManyJobsFlags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Open());
   std::vector<v1::Job> jobs;
   for (const std::string& name : flags.jobs) {
-    ASSIGN_OR_RETURN(jobs.emplace_back(), client.Get(name));
+    ASSIGN_OR_RETURN(jobs.emplace_back(), client.Get(name, deadline));
   }
   int unsuccessful = 0;
   for (v1::Job& job : jobs) {
@@ -187,29 +203,38 @@ absl::Status Wait(const ManyJobsFlags& flags) {
                            : Refused("{} did not succeed", Count(unsuccessful, "job"));
 }
 
-// One job that refuses does not keep the request from the others.
 absl::Status Control(const ManyJobsFlags& flags) {
-  ASSIGN_OR_RETURN(const Client client, Client::Open());
-  absl::Status last_error;
-  for (const std::string& name : flags.jobs) {
-    absl::StatusOr<v1::Job> job = client.Get(name);
-    if (job.ok()) job = client.Control(job->id(), flags.action);
-    if (job.ok()) {
-      PrintResult(*job, flags.json);
-      continue;
-    }
-    if (!last_error.ok()) PrintError(last_error);
-    last_error = job.status();
-    if (absl::IsUnavailable(last_error)) break;
-  }
-  return last_error;
+  return ForEach(flags.jobs, [&](const Client& client, const std::string& name) -> absl::Status {
+    ASSIGN_OR_RETURN(const v1::Job before, client.Get(name));
+    ASSIGN_OR_RETURN(const v1::Job after, client.Control(before, flags.action));
+    PrintResult(after, flags.json);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Delete(const ManyJobsFlags& flags) {
+  // Names are read first, or one would move on to an older job as the newer is deleted.
+  std::vector<std::string> ids;
+  RETURN_IF_ERROR(
+      ForEach(flags.jobs, [&](const Client& client, const std::string& name) -> absl::Status {
+        ASSIGN_OR_RETURN(const v1::Job job, client.Get(name));
+        const std::string id = std::to_string(job.id());
+        if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+        return absl::OkStatus();
+      }));
+  return ForEach(ids, [&](const Client& client, const std::string& id) -> absl::Status {
+    RETURN_IF_ERROR(client.Delete(std::stoi(id)));
+    const nlohmann::json result = {{"id", std::stoi(id)}, {"deleted", true}};
+    fmt::print("{}\n", flags.json ? result.dump() : "job " + id + " is deleted");
+    return absl::OkStatus();
+  });
 }
 
 void AddControl(Command& stoker, const std::string& name, JobAction action,
                 const std::string& summary) {
   Command command = stoker.Subcommand(
       name, summary, fmt::format("stoker {0} 12\nstoker {0} 12 13 shakespeare", name));
-  ManyJobsFlags& flags = Bind(command, Control);
+  auto& flags = Bind<ManyJobsFlags>(command, Control);
   flags.action = action;
   command.Option("jobs", flags.jobs, "Ids or names").Required();
 }
@@ -219,7 +244,7 @@ void AddControl(Command& stoker, const std::string& name, JobAction action,
 void AddJobCommands(Command& stoker) {
   Command jobs = stoker.Subcommand("jobs", "List the jobs that have not ended",
                                    "stoker jobs --all --state failed");
-  ListFlags& list = Bind(jobs, List);
+  auto& list = Bind<ListFlags>(jobs, List);
   jobs.Flag("-a,--all", list.all, "List ended jobs too")
       .Option("--queue", list.queue, "Only this queue's")
       .Option("--user", list.user, "Only this user's")
@@ -239,7 +264,7 @@ void AddJobCommands(Command& stoker) {
 
   Command wait = stoker.Subcommand("wait", "Wait for jobs to end; exit with 0 if all succeeded",
                                    "stoker wait 12 13 --timeout 1h");
-  ManyJobsFlags& wait_flags = Bind(wait, Wait);
+  auto& wait_flags = Bind<ManyJobsFlags>(wait, Wait);
   wait.Option("jobs", wait_flags.jobs, "Ids or names")
       .Required()
       .Option("--timeout", wait_flags.timeout, "Give up after this long, and exit with 124");
@@ -252,6 +277,11 @@ void AddJobCommands(Command& stoker) {
              "Have running jobs save, stop and queue again");
   AddControl(stoker, "retry", JobAction::kRetry,
              "Queue failed or cancelled jobs again, from their checkpoints");
+
+  Command remove =
+      stoker.Subcommand("delete", "Remove ended jobs, with their checkpoints, logs and output",
+                        "stoker delete 12 13");
+  remove.Option("jobs", Bind<ManyJobsFlags>(remove, Delete).jobs, "Ids or names").Required();
 }
 
 }  // namespace stoker::cli

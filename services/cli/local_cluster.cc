@@ -1,6 +1,7 @@
 #include "services/cli/local_cluster.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <pwd.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -12,21 +13,27 @@
 #include "libs/base/crypto.h"
 #include "libs/base/json_file.h"
 #include "libs/base/network.h"
+#include "libs/base/text.h"
+#include "libs/base/units.h"
 #include "libs/spec/job_state.h"
-#include "services/cli/client.h"
+#include "services/cli/local_jobs.h"
 #include "services/cli/output.h"
 
 namespace stoker::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalSettings, workers, cpus, memory_bytes,
-                                                declared_gpus)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalRecord, settings, token, redis_password, ports,
-                                                identities)
+                                                declared_gpus, schedulers, node_timeout, store)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LocalRecord, settings, token, redis_password,
+                                                cluster_uid, ports, identities)
 
 namespace {
 
 constexpr absl::Duration kStartTimeout = absl::Minutes(1);
 constexpr absl::Duration kExitTimeout = absl::Seconds(30);
+// For workers that are likely to be refused.
+constexpr absl::Duration kStrangersTimeout = absl::Seconds(5);
+// A worker has its jobs saved and stopped, and then exits.
+constexpr int kLeaveSignal = SIGUSR1;
 
 // The password is in a file and not among the arguments, which any user could read.
 constexpr char kRedisSettings[] = R"(bind 127.0.0.1
@@ -54,6 +61,25 @@ absl::Status ExitedEarly(const Daemon& daemon) {
                  tail.substr(0, tail.find_last_not_of('\n') + 1));
 }
 
+void Terminate(const Daemon& daemon) {
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    if (daemon.process) daemon.process->Signal(signal);
+    if (!daemon.process || daemon.process->AwaitExit(kExitTimeout)) return;
+  }
+}
+
+bool HasJobs(const Daemon& daemon) {
+  std::error_code none;
+  return !std::filesystem::is_empty(daemon.directory / "replicas", none) && !none;
+}
+
+// Ends what is left of a worker whose folder was destroyed, since nothing of it can be saved.
+void ClearWreck(const Daemon& daemon) {
+  if (daemon.role != "worker" || Exists(daemon.directory / "worker.json")) return;
+  Terminate(daemon);
+  EndSupervisors(daemon.directory, kKillJobSignal);
+}
+
 }  // namespace
 
 absl::StatusOr<LocalCluster> LocalCluster::Open() {
@@ -74,86 +100,117 @@ absl::StatusOr<LocalCluster> LocalCluster::Open() {
 
 absl::Status LocalCluster::Save() const { return WriteJsonFile(folder_ / "cluster.json", record_); }
 
-bool LocalCluster::IsRunning() const {
-  return std::ranges::any_of(Daemons(),
-                             [](const Daemon& daemon) { return daemon.process.has_value(); });
-}
-
 absl::Status LocalCluster::Configure(const LocalSettings& settings) {
   if (settings == record_.settings) return absl::OkStatus();
-  if (IsRunning()) {
+  // Redis has none of them, and is all that is left after a scheduler could not start.
+  const auto has_settings = [](const Daemon& daemon) {
+    return daemon.process && daemon.role != "redis";
+  };
+  if (std::ranges::any_of(Daemons(), has_settings)) {
     return Refused(
         "the cluster is running with other settings\nhint: run `stoker down` first, which saves "
         "its jobs");
+  }
+  if (settings.store != record_.settings.store && !record_.cluster_uid.empty()) {
+    fmt::print(stderr, "note: earlier jobs' files are not moved from {} to the new store\n",
+               Printable(StoreUri()));
   }
   record_.settings = settings;
   return absl::OkStatus();
 }
 
+std::string LocalCluster::StoreUri() const {
+  return settings().store.empty() ? (folder_ / "store").string() : settings().store;
+}
+
 ClientSettings LocalCluster::client_settings() const {
-  return {fmt::format("127.0.0.1:{}", record_.ports.at("scheduler")), record_.token};
+  std::vector<std::string> addresses;
+  for (const Daemon& daemon : Daemons()) {
+    if (daemon.role == "scheduler") addresses.push_back(daemon.address);
+  }
+  return {fmt::format("{}", fmt::join(addresses, ",")), record_.token};
+}
+
+std::string LocalCluster::AddressOf(const std::string& listener) const {
+  const auto port = record_.ports.find(listener);
+  return port == record_.ports.end() ? "" : fmt::format("127.0.0.1:{}", port->second);
 }
 
 std::vector<Daemon> LocalCluster::Daemons() const {
   std::vector<Daemon> daemons;
   const auto add = [&](const std::string& role, const std::string& name) {
-    Daemon& daemon = daemons.emplace_back(Daemon{role, name, folder_ / name});
-    if (const auto port = record_.ports.find(name + "-metrics"); port != record_.ports.end()) {
-      daemon.metrics_url = fmt::format("http://127.0.0.1:{}/metrics", port->second);
-    }
+    Daemon& daemon = daemons.emplace_back(Daemon{role, name, folder_ / name, AddressOf(name)});
+    if (role != "redis") daemon.metrics_url = "http://" + AddressOf(name + "-metrics") + "/metrics";
     if (const auto known = record_.identities.find(name); known != record_.identities.end()) {
       daemon.process = Process::Find(known->second);
     }
   };
   add("redis", "redis");
-  add("scheduler", "scheduler");
-  for (int number = 1; number <= settings().workers; ++number)
+  for (int number = 1; number <= settings().schedulers; ++number) {
+    add("scheduler", number == 1 ? "scheduler" : fmt::format("scheduler-{}", number));
+  }
+  for (int number = 1; number <= settings().workers; ++number) {
     add("worker", fmt::format("worker-{}", number));
+  }
   return daemons;
 }
 
-absl::StatusOr<std::string> LocalCluster::AddressOf(const std::string& listener) {
-  while (!record_.ports.contains(listener)) {
-    ASSIGN_OR_RETURN(const int port, FreePort());
-    const auto is_taken = [&](const auto& entry) { return entry.second == port; };
-    if (std::ranges::none_of(record_.ports, is_taken)) record_.ports[listener] = port;
+absl::Status LocalCluster::ChoosePorts() {
+  const std::vector<Daemon> daemons = Daemons();
+  // Another program may have taken a port while the cluster was down.
+  if (std::ranges::none_of(daemons, [](const Daemon& d) { return d.process.has_value(); })) {
+    std::erase_if(record_.ports, [](const auto& entry) { return !IsPortFree(entry.second); });
   }
-  return fmt::format("127.0.0.1:{}", record_.ports[listener]);
+  const auto choose = [&](const std::string& listener) -> absl::Status {
+    while (!record_.ports.contains(listener)) {
+      ASSIGN_OR_RETURN(const int port, FreePort());
+      const auto is_taken = [&](const auto& entry) { return entry.second == port; };
+      if (std::ranges::none_of(record_.ports, is_taken)) record_.ports[listener] = port;
+    }
+    return absl::OkStatus();
+  };
+  for (const Daemon& daemon : daemons) {
+    if (daemon.role != "worker") RETURN_IF_ERROR(choose(daemon.name));
+    if (daemon.role != "redis") RETURN_IF_ERROR(choose(daemon.name + "-metrics"));
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Launch> LocalCluster::LaunchOf(const Daemon& daemon) {
+absl::StatusOr<Launch> LocalCluster::LaunchOf(const Daemon& daemon) const {
   Launch launch{.environment = CurrentEnvironment(),
                 .folder = daemon.directory,
                 .log = daemon.directory / "log"};
-  ASSIGN_OR_RETURN(const std::string redis, AddressOf("redis"));
   if (daemon.role == "redis") {
     const std::optional<Path> server = FindProgram("redis-server", GetEnv("PATH"));
     if (!server)
       return NotFound("redis-server is not installed\nhint: `apt-get install redis-server`");
     RETURN_IF_ERROR(ReplaceFile(
         daemon.directory / "redis.conf",
-        fmt::format(kRedisSettings, record_.ports["redis"], record_.redis_password), 0600));
+        fmt::format(kRedisSettings, record_.ports.at("redis"), record_.redis_password), 0600));
     launch.command = {*server, daemon.directory / "redis.conf"};
     return launch;
   }
 
-  ASSIGN_OR_RETURN(const std::string endpoint, AddressOf("scheduler"));
-  ASSIGN_OR_RETURN(const std::string metrics, AddressOf(daemon.name + "-metrics"));
+  // These would be meant for another Redis.
+  std::erase_if(launch.environment,
+                [](const auto& variable) { return variable.first.starts_with("STOKER_REDIS"); });
   launch.environment["STOKER_TOKEN"] = record_.token;
-  launch.command = {ProgramFolder() / ("stoker-" + daemon.role), "--metrics-listen=" + metrics};
+  launch.command = {ProgramFolder() / ("stoker-" + daemon.role)};
   const auto add = [&](const char* flag, const auto& value) {
     launch.command.push_back(fmt::format("--{}={}", flag, value));
   };
+  add("metrics-listen", AddressOf(daemon.name + "-metrics"));
   if (daemon.role == "scheduler") {
     launch.environment["STOKER_REDIS_PASSWORD"] = record_.redis_password;
-    add("listen", endpoint);
-    add("redis", redis);
-    add("store", (folder_ / "store").string());
+    add("listen", daemon.address);
+    add("redis", AddressOf("redis"));
+    add("store", StoreUri());
     add("token-user", UserName());
     add("shared-files", true);
+    if (!settings().node_timeout.empty()) add("node-timeout", settings().node_timeout);
     return launch;
   }
-  add("endpoint", endpoint);
+  add("endpoint", client_settings().endpoint);
   add("name", daemon.name);
   add("directory", daemon.directory.string());
   if (settings().cpus > 0) add("cpus", settings().cpus);
@@ -176,52 +233,69 @@ absl::Status LocalCluster::StartMissing(const std::string& role) {
   return absl::OkStatus();
 }
 
-absl::Status LocalCluster::AwaitReady(const std::string& role) const {
-  const auto probe = [&]() -> absl::Status {
-    // A new client each time, since an old one backs off.
-    ASSIGN_OR_RETURN(const Client client, Client::Open(client_settings()));
-    if (role == "scheduler") {
-      const absl::Status no_such_job = client.Get("0").status();  // Only Redis can say so.
-      return absl::IsNotFound(no_such_job) ? absl::OkStatus() : no_such_job;
-    }
-    ASSIGN_OR_RETURN(const std::vector<v1::Node> nodes, client.ListNodes());
-    for (const Daemon& daemon : Daemons()) {
-      const auto node = std::ranges::find(nodes, daemon.name, &v1::Node::name);
-      if (daemon.role == role && (node == nodes.end() || node->state() == v1::NODE_STATE_DOWN)) {
-        return Unavailable("{} has not joined", daemon.name);
-      }
-    }
-    return absl::OkStatus();
-  };
-  for (const absl::Time deadline = absl::Now() + kStartTimeout;;
-       absl::SleepFor(absl::Milliseconds(20))) {
-    const absl::Status ready = probe();
+absl::Status LocalCluster::AwaitReady(
+    const std::string& role, absl::Duration timeout,
+    const std::function<absl::Status(const Client&)>& probe) const {
+  ASSIGN_OR_RETURN(const Client client, Client::Open(client_settings(), absl::ZeroDuration()));
+  for (const absl::Time deadline = absl::Now() + timeout;; absl::SleepFor(absl::Milliseconds(20))) {
+    const absl::Status ready = probe(client);
     for (const Daemon& daemon : Daemons()) {
       if (!daemon.process && (role == "worker" || daemon.role != "worker"))
         return ExitedEarly(daemon);
     }
     if (ready.ok()) return absl::OkStatus();
     if (absl::Now() > deadline) {
-      return Refused("the cluster is not ready after {}; the logs are under {}: {}",
-                     FormatElapsed(kStartTimeout), folder_.string(), MessageOf(ready));
+      const std::string cause = MessageOf(ready);
+      return Refused("the cluster is not ready after {}: {}\nhint: see the logs under {}",
+                     FormatElapsed(timeout), cause.substr(0, cause.find('\n')), folder_.string());
     }
   }
 }
 
+absl::Status LocalCluster::StartWorkers(const v1::ClusterInfo& cluster) {
+  const auto all_have_joined = [&](const Client& client) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<v1::Node> nodes, client.ListNodes());
+    for (const Daemon& daemon : Daemons()) {
+      const auto node = std::ranges::find(nodes, daemon.name, &v1::Node::name);
+      const bool has_joined = node != nodes.end() && node->state() != v1::NODE_STATE_DOWN;
+      if (daemon.role == "worker" && !has_joined) {
+        return Unavailable("{} has not joined", daemon.name);
+      }
+    }
+    return absl::OkStatus();
+  };
+  std::ranges::for_each(Daemons(), ClearWreck);
+  RETURN_IF_ERROR(StartMissing("worker"));
+  const bool has_begun_anew = !record_.cluster_uid.empty() &&
+                              cluster.uid() != record_.cluster_uid && cluster.next_job_id() == 1;
+  const absl::Status joined =
+      AwaitReady("worker", has_begun_anew ? kStrangersTimeout : kStartTimeout, all_have_joined);
+  if (joined.ok() || !has_begun_anew) return joined;
+  return Refused(
+      "Redis has lost the records of cluster {}, to which the workers belong\nhint: run `stoker "
+      "restore FILE` and `stoker up`; with no backup, `stoker down` and remove {}",
+      record_.cluster_uid, (folder_ / "worker-*").string());
+}
+
 absl::Status LocalCluster::Up() {
-  // Another program may have taken a port while the cluster was down.
-  if (!IsRunning())
-    std::erase_if(record_.ports, [](const auto& entry) { return !IsPortFree(entry.second); });
+  RETURN_IF_ERROR(ChoosePorts());
   RETURN_IF_ERROR(StartMissing("redis"));
   RETURN_IF_ERROR(StartMissing("scheduler"));
-  RETURN_IF_ERROR(AwaitReady("scheduler"));
-  RETURN_IF_ERROR(StartMissing("worker"));
-  RETURN_IF_ERROR(AwaitReady("worker"));
-  return SaveClientSettings(client_settings());
+  v1::ClusterInfo cluster;
+  RETURN_IF_ERROR(AwaitReady("scheduler", kStartTimeout, [&](const Client& client) -> absl::Status {
+    const absl::Status no_such_job = client.Get("0").status();  // Only Redis can say so.
+    if (!absl::IsNotFound(no_such_job)) return no_such_job;
+    cluster = client.GetCluster().value_or(cluster);
+    return absl::OkStatus();
+  }));
+  RETURN_IF_ERROR(SaveClientSettings(client_settings()));
+  RETURN_IF_ERROR(StartWorkers(cluster));
+  record_.cluster_uid = cluster.uid();
+  return Save();
 }
 
 void LocalCluster::ReportStoppingJobs() const {
-  const absl::StatusOr<Client> client = Client::Open(client_settings());
+  const absl::StatusOr<Client> client = Client::Open(client_settings(), absl::ZeroDuration());
   if (!client.ok()) return;
   client
       ->ListJobs({},
@@ -231,38 +305,53 @@ void LocalCluster::ReportStoppingJobs() const {
       .IgnoreError();
 }
 
-absl::Status LocalCluster::Down() {
-  const auto has_jobs = [](const Daemon& daemon) {
-    std::error_code none;
-    return !std::filesystem::is_empty(daemon.directory / "replicas", none) && !none;
-  };
-  // Saving a job takes all the daemons, so any that died are started once more.
-  if (std::ranges::any_of(Daemons(), has_jobs)) {
+// Saving a job takes all the daemons, so any that died are started once more.
+absl::Status LocalCluster::DismissWorkers() {
+  if (std::ranges::any_of(Daemons(), HasJobs)) {
     fmt::print(stderr, "waiting for the running jobs to save\n");
     RETURN_IF_ERROR(Up());
   }
-  const std::vector<Daemon> daemons = Daemons();
-  for (const Daemon& daemon : daemons) {
-    if (daemon.process && daemon.role == "worker") daemon.process->Signal(SIGUSR1);
-  }
-  for (auto daemon = daemons.rbegin(); daemon != daemons.rend(); ++daemon) {
-    if (!daemon->process) continue;
-    if (daemon->role == "worker") {
-      for (int seconds = 1; !daemon->process->AwaitExit(absl::Seconds(1)); ++seconds) {
-        if (seconds % 30 == 5) ReportStoppingJobs();
-        RETURN_IF_ERROR(StartMissing("redis"));
-        RETURN_IF_ERROR(StartMissing("scheduler"));
+  std::vector<Daemon> workers = Daemons();
+  std::erase_if(workers, [](const Daemon& d) { return d.role != "worker" || !d.process; });
+  for (const Daemon& worker : workers) worker.process->Signal(kLeaveSignal);
+
+  absl::Time last_running = absl::Now();
+  for (const Daemon& worker : workers) {
+    for (int seconds = 1; !worker.process->AwaitExit(absl::Seconds(1)); ++seconds) {
+      if (seconds % 30 == 5) ReportStoppingJobs();
+      RETURN_IF_ERROR(StartMissing("redis"));
+      RETURN_IF_ERROR(StartMissing("scheduler"));
+      // A job that heard nothing, with no scheduler to pass the word, is told directly.
+      const std::vector<Process> supervisors = FindSupervisors(worker.directory);
+      if (absl::Seconds(seconds) == kExitTimeout) {
+        for (const Process& supervisor : supervisors) supervisor.Signal(kSaveJobSignal);
       }
-      continue;
-    }
-    // It may have been started again just now.
-    const std::optional<Process> process = Process::Find(record_.identities.at(daemon->name));
-    for (const int signal : {SIGTERM, SIGKILL}) {
-      if (process) process->Signal(signal);
-      if (!process || process->AwaitExit(kExitTimeout)) break;
+      if (!supervisors.empty()) last_running = absl::Now();
+      if (absl::Now() - last_running > kExitTimeout) {
+        return Refused("{} is still at it after {}", worker.name, FormatElapsed(kExitTimeout));
+      }
     }
   }
   return absl::OkStatus();
+}
+
+void LocalCluster::Down() {
+  for (const Daemon& daemon : Daemons()) {
+    if (daemon.process) daemon.process->Signal(SIGCONT);
+    for (const Process& supervisor : FindSupervisors(daemon.directory)) supervisor.Signal(SIGCONT);
+    ClearWreck(daemon);
+  }
+  if (const absl::Status dismissed = DismissWorkers(); !dismissed.ok()) {
+    fmt::print(stderr,
+               "warning: jobs' files could not be stored, and stay in the workers' folders until "
+               "the next `stoker up`: {}\n",
+               Printable(MessageOf(dismissed), /*keep_lines=*/true));
+  }
+  const std::vector<Daemon> daemons = Daemons();
+  for (auto daemon = daemons.rbegin(); daemon != daemons.rend(); ++daemon) {
+    Terminate(*daemon);
+    EndSupervisors(daemon->directory, kSaveJobSignal);
+  }
 }
 
 }  // namespace stoker::cli

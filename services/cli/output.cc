@@ -7,8 +7,10 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "libs/base/text.h"
+#include "libs/base/units.h"
 #include "libs/spec/job_state.h"
 #include "libs/spec/schema.h"
 
@@ -26,6 +28,12 @@ std::string TameForTerminal(std::string text) {
   RE2::GlobalReplace(&text, kControl, "?");
   RE2::GlobalReplace(&text, kKept, "\x1b\\1");
   return text;
+}
+
+std::string GpusOf(const v1::Offer& offer) {
+  std::set<std::string> models;
+  for (const v1::Gpu& gpu : offer.gpus()) models.insert(gpu.model());
+  return fmt::format("{}", fmt::join(models, ", "));
 }
 
 }  // namespace
@@ -54,6 +62,28 @@ void PrintTable(const std::vector<Row>& rows) {
     }
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }
+}
+
+void PrintNodes(const std::vector<v1::Node>& nodes) {
+  const bool has_reasons =
+      std::ranges::any_of(nodes, [](const v1::Node& node) { return !node.drain_reason().empty(); });
+  std::vector<Row> rows = {{"NODE", "STATE", "FREE GPUS", "FREE CPUS", "FREE MEMORY", "JOBS",
+                            "GPU MODEL", "ISOLATED", has_reasons ? "REASON" : ""}};
+  for (const v1::Node& node : nodes) {
+    const v1::Offer& offer = node.offer();
+    rows.push_back(
+        {node.name(), StateOf(node), fmt::format("{} of {}", node.free_gpus(), offer.gpus_size()),
+         fmt::format("{} of {}", node.free_cpus(), offer.cpus()),
+         FormatBytes(node.free_memory_bytes()) + " of " + FormatBytes(offer.memory_bytes()),
+         std::to_string(node.job_ids_size()), GpusOf(offer), offer.isolated() ? "yes" : "no",
+         node.drain_reason()});
+  }
+  PrintTable(rows);
+}
+
+std::string StateOf(const v1::Node& node) {
+  const bool hides_drain = node.drained() && node.state() == v1::NODE_STATE_DOWN;
+  return spec::WordOf(node.state()) + (hides_drain ? " and drained" : "");
 }
 
 int TerminalWidth(int fd) {
@@ -102,7 +132,7 @@ void LogPrinter::Finish() {
 }
 
 void LogPrinter::PrintJsonLine(const std::string& line) const {
-  const nlohmann::json object = {{"attempt", attempt_}, {"rank", 0}, {"line", line}};
+  const nlohmann::json object = {{"attempt", attempt_}, {"rank", rank_}, {"line", line}};
   fmt::print(stream_, "{}\n",
              object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }

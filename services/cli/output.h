@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "stoker/v1/job_service.pb.h"
+#include "stoker/v1/node.pb.h"
 
 namespace stoker::cli {
 
@@ -15,6 +16,10 @@ void PrintJson(const google::protobuf::Message& message);
 // Aligned columns. Cells may hold users' text, which is made harmless.
 using Row = std::vector<std::string>;
 void PrintTable(const std::vector<Row>& rows);
+
+void PrintNodes(const std::vector<v1::Node>& nodes);
+// "ready", or "down and drained".
+std::string StateOf(const v1::Node& node);
 
 // The width of the terminal on `fd`, or 0 where it is none.
 int TerminalWidth(int fd);
@@ -28,7 +33,8 @@ std::string StepsOf(const v1::Progress& progress);
 // terminal gets its colours and progress bars, but no other escape sequence.
 class LogPrinter {
  public:
-  LogPrinter(FILE* stream, bool as_json) : stream_(stream), as_json_(as_json) {}
+  LogPrinter(FILE* stream, bool as_json, int rank = 0)
+      : stream_(stream), as_json_(as_json), rank_(rank) {}
   void Print(const v1::StreamLogsResponse& piece);
   void Finish();
 
@@ -37,6 +43,7 @@ class LogPrinter {
 
   FILE* const stream_;
   const bool as_json_;
+  const int rank_;
   int attempt_ = 1;
   std::string unfinished_line_;
 };

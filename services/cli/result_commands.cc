@@ -66,6 +66,10 @@ absl::Status Checkpoints(const Client& /*client*/, const v1::Job& job, const Job
     fmt::print(stderr, "job {} has no checkpoint\n", job.id());
   } else if (!flags.json) {
     PrintTable(rows);
+    if (const v1::Checkpoint& newest = checkpoints.back(); !newest.reason().empty()) {
+      fmt::print("\nstep {} is not durable yet: {}\n", WithCommas(newest.step()),
+                 Printable(newest.reason(), /*keep_lines=*/true));
+    }
   }
   return absl::OkStatus();
 }
@@ -218,20 +222,15 @@ void AddResultCommands(Command& stoker) {
       stoker.Subcommand("generate", "Have a trained model continue a text",
                         "stoker generate 12 --prompt 'ROMEO:'\n"
                         "stoker generate ./my-model --prompt 'ROMEO:' --temperature 0");
-  const auto flags = std::make_shared<GenerateFlags>();
-  generate.Option("source", flags->source, "A job, or an exported model's folder")
+  auto& flags = Bind<GenerateFlags>(generate, Generate);
+  generate.Option("source", flags.source, "A job, or an exported model's folder")
       .Required()
-      .Option("--prompt", flags->prompt, "The text to go on from")
+      .Option("--prompt", flags.prompt, "The text to go on from")
       .Required()
-      .Option("--max-tokens", flags->max_tokens, "How many tokens to add")
-      .Option("--temperature", flags->temperature,
+      .Option("--max-tokens", flags.max_tokens, "How many tokens to add")
+      .Option("--temperature", flags.temperature,
               "Higher is more random; 0 always takes the likeliest token")
-      .Option("--seed", flags->seed, "Makes the sampling repeatable")
-      .Flag("--json", flags->json, "Print JSON, one object a line")
-      .Action([flags] {
-        const absl::StatusOr<int> code = Generate(*flags);
-        return code.ok() ? *code : ExitCode(code.status());
-      });
+      .Option("--seed", flags.seed, "Makes the sampling repeatable");
 }
 
 }  // namespace stoker::cli

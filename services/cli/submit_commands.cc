@@ -78,7 +78,10 @@ absl::Status SubmitAll(const SubmitFlags& flags,
 
   ASSIGN_OR_RETURN(const Client client, Client::Open());
   RETURN_IF_ERROR(inputs.Upload(client));
-  for (const auto& [file, job] : jobs) RETURN_IF_ERROR(within(file, client.Validate(job)));
+  // The first needs no trial: if it is refused, nothing has been submitted.
+  for (const auto& [file, job] : std::span(jobs).subspan(1)) {
+    RETURN_IF_ERROR(within(file, client.Validate(job)));
+  }
   for (const auto& [file, job] : jobs) {
     const absl::StatusOr<v1::Job> accepted = client.Submit(job, flags.hold);
     RETURN_IF_ERROR(within(file, accepted.status()));
@@ -181,18 +184,15 @@ void AddSubmitCommands(Command& stoker, const std::vector<std::string>& words) {
   Command submit = stoker.Subcommand("submit", "Queue jobs, and print their ids",
                                      "stoker submit job.yaml --set train.steps=100\n"
                                      "stoker submit --gpus 1 --time-limit 2h -- python train.py");
-  SubmitFlags& submit_flags = Bind(submit, Submit);
+  auto& submit_flags = Bind<SubmitFlags>(submit, Submit);
   submit_flags.words = words;
   AddFlags(submit, submit_flags);
 
   Command run = stoker.Subcommand("run", "Queue a job, and follow it to its end",
                                   "stoker run job.yaml\nstoker run --gpus 1 -- nvidia-smi");
-  const auto run_flags = std::make_shared<SubmitFlags>();
-  run_flags->words = words;
-  run.Flag("--json", run_flags->json,
-           "Print the ended job as JSON, and its output to standard error");
-  AddFlags(run, *run_flags);
-  run.Action([run_flags] { return Run(*run_flags); });
+  auto& run_flags = Bind<SubmitFlags>(run, Run);
+  run_flags.words = words;
+  AddFlags(run, run_flags);
 }
 
 }  // namespace stoker::cli

@@ -1,0 +1,137 @@
+// backup and restore.
+
+#include <nlohmann/json.hpp>
+
+#include "absl/time/clock.h"
+#include "libs/base/text.h"
+#include "libs/base/units.h"
+#include "services/cli/backup_file.h"
+#include "services/cli/commands.h"
+
+namespace stoker::cli {
+namespace {
+
+constexpr int kRecordsPerCall = 100;
+constexpr size_t kBytesPerCall = kMiB;  // With one more record, still under gRPC's 4 MiB.
+
+struct BackupFlags : CommonFlags {
+  std::string file;
+  bool force = false;
+};
+
+nlohmann::json Outline(const Backup& backup, const std::string& file) {
+  return {{"file", Printable(file)},
+          {"cluster_uid", backup.cluster.uid()},
+          {"jobs", backup.jobs.size()},
+          {"nodes", backup.nodes.size()}};
+}
+
+// A timer that goes on after Redis was lost must not replace the one backup that matters.
+absl::Status CheckReplaceable(const Path& path, const v1::ClusterInfo& cluster) {
+  if (!Exists(path)) return absl::OkStatus();
+  const absl::StatusOr<Backup> old = ReadBackup(path);
+  if (!old.ok()) {
+    return Refused("{} exists, and is not a backup\nhint: name another file, or pass --force",
+                   path.string());
+  }
+  if (old->cluster.uid() == cluster.uid()) return absl::OkStatus();
+  return Refused(
+      "{} is a backup of cluster {}, and this is cluster {}\nhint: if Redis has lost its records, "
+      "`stoker restore` that file; otherwise name another, or pass --force",
+      path.string(), old->cluster.uid(), cluster.uid());
+}
+
+absl::Status BackUp(const BackupFlags& flags) {
+  const Path path = flags.file;
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(std::filesystem::absolute(path, ignored).parent_path(),
+                                     ignored) ||
+      (Exists(path) && !std::filesystem::is_regular_file(path, ignored))) {
+    return Invalid("`{}` is not a place for a backup\nhint: name a file in a folder that exists",
+                   flags.file);
+  }
+  ASSIGN_OR_RETURN(const Client client, Client::Open());
+  Backup backup{.time = absl::Now()};
+  ASSIGN_OR_RETURN(backup.cluster, client.GetCluster());
+  if (!flags.force) RETURN_IF_ERROR(CheckReplaceable(path, backup.cluster));
+
+  ASSIGN_OR_RETURN(backup.nodes, client.ListNodes());
+  v1::ListJobsRequest every_job;
+  every_job.set_all(true);
+  RETURN_IF_ERROR(client.ListJobs(every_job, [&](const v1::Job& job) {
+    if (job.id() < backup.cluster.next_job_id()) backup.jobs.push_back(job);
+  }));
+  ASSIGN_OR_RETURN(const v1::ClusterInfo afterwards, client.GetCluster());
+  if (afterwards.uid() != backup.cluster.uid()) {
+    return Refused("the cluster was replaced by another while it was being read");
+  }
+
+  RETURN_IF_ERROR(WriteBackup(std::filesystem::weakly_canonical(path), backup));
+  fmt::print("{}\n",
+             flags.json
+                 ? Outline(backup, flags.file).dump()
+                 : fmt::format("wrote {} and {} to {}", Count(std::ssize(backup.jobs), "job"),
+                               Count(std::ssize(backup.nodes), "node"), Printable(flags.file)));
+  return absl::OkStatus();
+}
+
+// Moves as many records as one call takes from the front of `rest` to `batch`.
+template <typename Record>
+void TakeBatch(std::span<const Record>& rest, google::protobuf::RepeatedPtrField<Record>& batch) {
+  for (size_t bytes = 0; !rest.empty() && batch.size() < kRecordsPerCall && bytes < kBytesPerCall;
+       rest = rest.subspan(1)) {
+    bytes += rest.front().ByteSizeLong();
+    *batch.Add() = rest.front();
+  }
+}
+
+absl::Status Restore(const BackupFlags& flags) {
+  ASSIGN_OR_RETURN(const Backup backup, ReadBackup(flags.file));
+  ASSIGN_OR_RETURN(const Client client, Client::Open());
+  std::span<const v1::Node> nodes = backup.nodes;
+  std::span<const v1::Job> jobs = backup.jobs;
+  int restored = 0;
+  std::string warning;
+  do {
+    v1::RestoreRecordsRequest request;
+    *request.mutable_cluster() = backup.cluster;
+    TakeBatch(nodes, *request.mutable_nodes());
+    if (nodes.empty()) TakeBatch(jobs, *request.mutable_jobs());
+    ASSIGN_OR_RETURN(const v1::RestoreRecordsResponse response, client.Restore(request));
+    restored += response.restored_jobs();
+    if (!response.warning().empty()) warning = response.warning();
+  } while (!nodes.empty() || !jobs.empty());
+
+  if (!warning.empty()) fmt::print(stderr, "warning: {}\n", Printable(warning, true));
+  nlohmann::json result = Outline(backup, flags.file);
+  result["restored_jobs"] = restored;
+  fmt::print(
+      "{}\n",
+      flags.json
+          ? result.dump()
+          : fmt::format(
+                "restored {} of {} from the backup of {}{}", WithCommas(restored),
+                Count(std::ssize(backup.jobs), "job"),
+                absl::FormatTime("%Y-%m-%d %H:%M:%S", backup.time, absl::LocalTimeZone()),
+                restored < std::ssize(backup.jobs) ? "; the cluster had records of the rest" : ""));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddBackupCommands(Command& stoker) {
+  Command backup = stoker.Subcommand("backup", "Write the records of all jobs and nodes to a file",
+                                     "stoker backup stoker.jsonl");
+  auto& flags = Bind<BackupFlags>(backup, BackUp);
+  backup.Option("file", flags.file, "Where to write; the store's files are not part of it")
+      .Required()
+      .Flag("--force", flags.force, "Replace a file that is not a backup of this cluster");
+
+  Command restore =
+      stoker.Subcommand("restore", "Bring back the jobs and nodes that Redis has lost",
+                        "stoker restore stoker.jsonl");
+  restore.Option("file", Bind<BackupFlags>(restore, Restore).file, "What `stoker backup` wrote")
+      .Required();
+}
+
+}  // namespace stoker::cli
