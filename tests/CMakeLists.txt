@@ -1,5 +1,6 @@
 add_subdirectory(kernels)
 add_subdirectory(libs)
 add_subdirectory(services/scheduler)
+add_subdirectory(simulation)
 add_subdirectory(workers/daemon)
 add_subdirectory(workers/trainer)

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <sstream>
 
 #include "libs/base/file.h"
@@ -17,6 +19,12 @@ std::istringstream CgroupSetting(const std::string& name) {
 }
 
 }  // namespace
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 int UsableCpus() {
   cpu_set_t allowed;

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
-
-// What this process may use, going by its affinity and its cgroup.
+#include <string>
 
 namespace stoker {
 
+std::string HostName();
+
+// What this process may use, going by its affinity and its cgroup.
 int UsableCpus();
 int64_t UsableMemory();
 

@@ -1,15 +1,29 @@
 #include "libs/base/network.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <netdb.h>
 #include <re2/re2.h>
 #include <sys/socket.h>
 
+#include <array>
+#include <memory>
 #include <random>
 
 #include "libs/base/file.h"
 #include "libs/base/status.h"
 
 namespace stoker {
+namespace {
+
+std::string NumericHost(const sockaddr* address) {
+  std::array<char, NI_MAXHOST> host{};
+  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  getnameinfo(address, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+  return host.data();
+}
+
+}  // namespace
 
 bool Address::IsLoopback() const {
   in_addr v4{};
@@ -27,6 +41,34 @@ absl::StatusOr<Address> ParseAddress(const std::string& text) {
   }
   address.host += bracketed;
   return address;
+}
+
+absl::StatusOr<std::string> LocalAddressTowards(const Address& peer) {
+  const addrinfo hints{.ai_socktype = SOCK_DGRAM};
+  addrinfo* found = nullptr;
+  if (const int error =
+          getaddrinfo(peer.host.c_str(), std::to_string(peer.port).c_str(), &hints, &found)) {
+    return Unavailable("cannot look up {}: {}", peer.host, gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+  const File probe(socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+  sockaddr_storage local{};
+  socklen_t size = sizeof local;
+  if (connect(probe.fd(), found->ai_addr, found->ai_addrlen) != 0 ||
+      getsockname(probe.fd(), reinterpret_cast<sockaddr*>(&local), &size) != 0) {
+    return SystemError("find a route to " + peer.host);
+  }
+  return NumericHost(reinterpret_cast<sockaddr*>(&local));
+}
+
+std::optional<std::string> InterfaceWith(const std::string& ip) {
+  ifaddrs* all = nullptr;
+  if (getifaddrs(&all) != 0) return std::nullopt;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(all, freeifaddrs);
+  for (const ifaddrs* one = all; one != nullptr; one = one->ifa_next) {
+    if (one->ifa_addr != nullptr && NumericHost(one->ifa_addr) == ip) return one->ifa_name;
+  }
+  return std::nullopt;
 }
 
 bool IsPortFree(int port) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -15,6 +16,11 @@ struct Address {
 
 // Reads "host:port" and "[::1]:port".
 absl::StatusOr<Address> ParseAddress(const std::string& text);
+
+// The IP address from which this machine would reach `peer`. Nothing is sent.
+absl::StatusOr<std::string> LocalAddressTowards(const Address& peer);
+// The network interface that has `ip`, or nothing where none has.
+std::optional<std::string> InterfaceWith(const std::string& ip);
 
 bool IsPortFree(int port);
 

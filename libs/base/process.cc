@@ -63,7 +63,8 @@ std::optional<ProcessInfo> InspectProcess(int pid) {
                      .name = stat.substr(name_start, name_end - name_start),
                      .start_ticks = field(22),
                      .resident_bytes = static_cast<int64_t>(field(24)) * getpagesize(),
-                     .handles_sigterm = ((field(32) | field(34)) >> (SIGTERM - 1) & 1) != 0};
+                     .handles_sigterm = ((field(32) | field(34)) >> (SIGTERM - 1) & 1) != 0,
+                     .is_suspended = fields.at(0) == "T"};
 }
 
 std::vector<ProcessInfo> ListProcesses() {

@@ -23,6 +23,7 @@ struct ProcessInfo {
   uint64_t start_ticks = 0;
   int64_t resident_bytes = 0;
   bool handles_sigterm = false;  // It catches it, or blocks it so as to wait for it.
+  bool is_suspended = false;     // As by SIGSTOP.
 };
 
 std::optional<ProcessInfo> InspectProcess(int pid);

@@ -41,6 +41,7 @@ std::optional<MetricsLine> ParseLine(std::string text) {
     if (value.is_string() && key == "checkpoint") line.checkpoint = value.get<std::string>();
     if (value.is_string() && key == "error") line.error = value.get<std::string>();
     if (value.is_boolean() && key == "retry") line.retry = value.get<bool>();
+    if (value.is_boolean() && key == "peer") line.blames_peer = value.get<bool>();
     if (!value.is_number()) continue;
     const auto number = value.get<double>();
     if (key == "step") {
@@ -76,10 +77,7 @@ void MetricsFileParser::Feed(std::string_view piece) {
 void MetricsFileParser::Finish() {
   std::string text = std::exchange(line_, "");
   if (text.size() > kMaxLineBytes) return;
-  if (std::optional<MetricsLine> line = ParseLine(std::move(text))) {
-    line->end_offset = bytes_fed_;
-    on_line_(*line);
-  }
+  if (const std::optional<MetricsLine> line = ParseLine(std::move(text))) on_line_(*line);
 }
 
 }  // namespace stoker

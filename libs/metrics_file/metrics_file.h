@@ -11,7 +11,6 @@ namespace stoker {
 
 // One line of a job's STOKER_METRICS_FILE.
 struct MetricsLine {
-  int64_t end_offset = 0;  // Just past the line, in the file.
   std::optional<int32_t> step;
   std::optional<int32_t> total_steps;
   std::optional<v1::StepMetrics> metrics;  // Where the line has a step and some figure for it.
@@ -19,6 +18,7 @@ struct MetricsLine {
   double stall_seconds = 0;
   std::optional<std::string> error;  // Why the job is about to fail.
   bool retry = true;
+  bool blames_peer = false;  // The error is only that another replica has gone.
 };
 
 // Takes the file in pieces of any size. A line that is not a JSON object, or is longer than

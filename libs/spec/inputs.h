@@ -16,7 +16,11 @@ inline std::vector<std::string*> DataPaths(v1::TrainSpec& train) {
   return paths;
 }
 
-inline bool IsRelative(const std::string& path) { return !path.empty() && path.front() != '/'; }
+inline bool IsInS3(const std::string& path) { return path.starts_with("s3://"); }
+
+inline bool IsRelative(const std::string& path) {
+  return !path.empty() && path.front() != '/' && !IsInS3(path);
+}
 
 // The paths that must travel with the job, and so be among its `inputs`.
 inline std::vector<std::string> RelativePaths(v1::JobSpec job) {

@@ -85,7 +85,6 @@ std::optional<std::string> ScriptOf(const v1::JobSpec& job) {
 bool IsPlanned(const std::string& path) {
   static const std::set<std::string> kPaths = {
       "after",
-      "checkpoint.to",
       "min_replicas",
       "one_per_node",
       "resources.disk",

@@ -9,6 +9,7 @@
 #include "libs/base/text.h"
 #include "libs/base/units.h"
 #include "libs/spec/defaults.h"
+#include "libs/spec/inputs.h"
 #include "libs/spec/job_file.h"
 #include "libs/spec/proto_time.h"
 #include "libs/spec/schema.h"
@@ -17,6 +18,7 @@ namespace stoker::spec {
 namespace {
 
 constexpr int32_t kMaxInt = std::numeric_limits<int32_t>::max();
+constexpr int kMaxReplicas = 16'384;
 constexpr int kMaxHeadSize = 256;
 constexpr int kByteTokens = 256;
 // Linux refuses to start a program with a longer argument or variable.
@@ -80,11 +82,12 @@ class Checker {
             FormatBytes(std::ssize(text)));
   }
 
-  void LocalPath(const std::string& path, const std::string& text) {
+  // A local path, or one in S3.
+  void Location(const std::string& path, const std::string& text) {
     Word(path, text);
     Require(!text.empty(), path, "holds an empty path");
-    Require(text.find("://") == std::string::npos, path,
-            "is a URL, which this version of Stoker cannot fetch\nhint: name a local path");
+    Require(IsInS3(text) || text.find("://") == std::string::npos, path,
+            "is a URL that Stoker cannot reach\nhint: name a local path, or `s3://BUCKET/KEY`");
   }
 
   std::optional<Problem> problem;
@@ -145,11 +148,11 @@ void CheckModel(Checker& check, const v1::ModelSpec& model) {
 void CheckData(Checker& check, const v1::DataSpec& data) {
   check.Require(!data.path().empty(), "train.data.path",
                 "is required\nhint: for example `data: {{path: input.txt}}`");
-  for (const std::string& path : data.path()) check.LocalPath("train.data.path", path);
+  for (const std::string& path : data.path()) check.Location("train.data.path", path);
   check.Require(data.tokenizer() == "bytes", "train.data.tokenizer",
                 "must be `bytes` in this version of Stoker");
   const v1::Validation& validation = data.validation();
-  if (validation.has_path()) check.LocalPath("train.data.validation", validation.path());
+  if (validation.has_path()) check.Location("train.data.validation", validation.path());
   check.Require(validation.fraction() >= 0 && validation.fraction() < 1, "train.data.validation",
                 "must be a path, or a share from 0 to below 1, not {}", validation.fraction());
 }
@@ -193,7 +196,9 @@ void CheckTrain(Checker& check, const v1::JobSpec& job) {
 void CheckCommand(Checker& check, const v1::JobSpec& job) {
   check.Require(!job.command(0).empty(), "command", "starts with an empty word");
   for (const std::string& word : job.command()) check.Word("command", word);
-  if (!job.workdir().empty()) check.LocalPath("workdir", job.workdir());
+  check.Word("workdir", job.workdir());
+  check.Require(job.workdir().find("://") == std::string::npos, "workdir",
+                "is a URL\nhint: name a local folder");
   check.Require(!job.checkpoint().has_every(), "checkpoint.every",
                 "belongs to a `train` job; a command decides for itself when to save");
 }
@@ -214,7 +219,7 @@ void CheckScheduling(Checker& check, const v1::JobSpec& job) {
                 "cannot be a number, which would be taken for an id");
   check.Require(job.queue() == "default", "queue",
                 "must be `default`, the only queue in this version of Stoker");
-  check.Require(job.replicas() == 1, "replicas", "must be 1 in this version of Stoker");
+  check.Between("replicas", job.replicas(), 1, kMaxReplicas);
 
   const v1::Resources& resources = job.resources();
   check.Between("resources.gpus", resources.gpus(), 0, 1024);
@@ -227,7 +232,11 @@ void CheckScheduling(Checker& check, const v1::JobSpec& job) {
   check.Time("grace_period", job.grace_period(), absl::ZeroDuration());
   check.Time("stall_timeout", job.stall_timeout(), absl::Seconds(1));
 
-  check.Require(job.checkpoint().to().empty(), "checkpoint.to", "is not in this version of Stoker");
+  if (const std::string& to = job.checkpoint().to(); !to.empty()) {
+    check.Location("checkpoint.to", to);
+    check.Require(!IsRelative(to), "checkpoint.to",
+                  "must be an absolute folder or an `s3://` prefix, since workers write to it");
+  }
   check.Between("checkpoint.keep", job.checkpoint().keep(), 1, 1000);
   if (const v1::Interval& every = job.checkpoint().every(); every.has_time()) {
     check.Time("checkpoint.every", every.time(), absl::Milliseconds(1));

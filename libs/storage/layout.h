@@ -6,34 +6,57 @@
 
 #include "stoker/v1/worker.pb.h"
 
-// The keys of a cluster's store. docs/stored-formats.md describes them.
+// Where a cluster's files are. docs/formats/store.md describes it.
 
 namespace stoker::storage {
 
+// `root` is an absolute folder or a URI. Several clusters can share one.
+inline std::string StoreUri(const std::string& root, const std::string& cluster_uid) {
+  return fmt::format("{}{}/{}", root.starts_with('/') ? "file://" : "",
+                     root.substr(0, root.find_last_not_of('/') + 1), cluster_uid);
+}
+
+inline std::string CheckpointStoreUri(const v1::Job& job, const std::string& root,
+                                      const std::string& cluster_uid) {
+  const std::string& to = job.spec().checkpoint().to();
+  return StoreUri(to.empty() ? root : to, cluster_uid);
+}
+
 inline std::string InputKey(const std::string& sha256) { return "inputs/" + sha256; }
+
+// Each node of an attempt stores its own part of a checkpoint or of the output.
+inline std::string PartKey(const std::string& key, int32_t node_rank) {
+  return node_rank == 0 ? key : fmt::format("{}.node-{}", key, node_rank);
+}
 
 class JobKeys {
  public:
-  JobKeys(int32_t id, const std::string& uid) : root_(fmt::format("jobs/{}-{}", id, uid)) {}
+  static constexpr char kAllJobs[] = "jobs";
 
+  explicit JobKeys(const v1::Job& job) : root_(fmt::format("{}/{}-{}", kAllJobs, job.id(), job.uid())) {}
+
+  const std::string& Root() const { return root_; }
   std::string Checkpoints() const { return root_ + "/checkpoints"; }
 
+  // Sorts before that attempt's checkpoints, and after those of earlier attempts.
+  std::string CheckpointsFrom(int32_t attempt) const {
+    return fmt::format("{}/{:06}", Checkpoints(), attempt);
+  }
+
   // `sequence` grows within an attempt, so keys sort in the order of their making.
-  std::string Checkpoint(int32_t attempt, const std::string& attempt_uid, int64_t sequence) const {
-    return fmt::format("{}/{:06}-{}-{:012}", Checkpoints(), attempt, attempt_uid, sequence);
+  std::string Checkpoint(const v1::Attempt& attempt, int64_t sequence) const {
+    return fmt::format("{}-{}-{:012}", CheckpointsFrom(attempt.number()), attempt.uid(), sequence);
   }
 
-  std::string Output(int32_t attempt, const std::string& attempt_uid) const {
-    return Attempt(attempt, attempt_uid) + "/output";
-  }
+  std::string Output(const v1::Attempt& attempt) const { return Attempt(attempt) + "/output"; }
 
-  std::string Journal(int32_t attempt, const std::string& attempt_uid, v1::Journal journal) const {
-    return Attempt(attempt, attempt_uid) + (journal == v1::JOURNAL_LOG ? "/log-0" : "/metrics-0");
+  std::string Journal(const v1::Attempt& attempt, v1::Journal journal, int32_t rank) const {
+    return fmt::format("{}/{}-{}", Attempt(attempt), journal == v1::JOURNAL_LOG ? "log" : "metrics", rank);
   }
 
  private:
-  std::string Attempt(int32_t attempt, const std::string& attempt_uid) const {
-    return fmt::format("{}/attempts/{}-{}", root_, attempt, attempt_uid);
+  std::string Attempt(const v1::Attempt& attempt) const {
+    return fmt::format("{}/attempts/{}-{}", root_, attempt.number(), attempt.uid());
   }
 
   std::string root_;

@@ -15,14 +15,17 @@ namespace fs = std::filesystem;
 
 namespace {
 
+std::pair<int64_t, int32_t> ModifyTimeOf(const v1::FileEntry& file) {
+  return {file.modify_time().seconds(), file.modify_time().nanos()};
+}
+
 // Programs often take the newest file or folder for their latest save. A folder gets its newest
 // file's time.
-void RestoreTimes(const v1::Manifest& manifest, const Path& folder) {
+void RestoreTimes(const std::vector<StoredFile>& files, const Path& folder) {
   std::map<Path, std::pair<int64_t, int32_t>> times;
-  for (const v1::FileEntry& file : manifest.files()) {
+  for (const auto& [key, file] : files) {
     for (Path path = file.path(); !path.empty(); path = path.parent_path()) {
-      times[path] =
-          std::max(times[path], {file.modify_time().seconds(), file.modify_time().nanos()});
+      times[path] = std::max(times[path], ModifyTimeOf(file));
     }
   }
   for (const auto& [path, time] : times) {
@@ -61,8 +64,9 @@ absl::StatusOr<FolderListing> ListFolder(const Path& folder) {
 
 absl::Status StoreFolder(ObjectStore& store, const std::string& key, const Path& folder,
                          const std::vector<std::string>& files, const std::stop_token& stop,
-                         const std::function<absl::Status()>& approve) {
+                         const std::function<absl::Status()>& approve, const v1::Checkpoint* checkpoint) {
   v1::Manifest manifest;
+  if (checkpoint != nullptr) *manifest.mutable_checkpoint() = *checkpoint;
   for (const std::string& path : files) {
     absl::StatusOr<File> file = File::OpenRegular(folder / path);
     if (!file.ok()) return Invalid("{}", MessageOf(file.status()));
@@ -82,14 +86,34 @@ absl::Status StoreFolder(ObjectStore& store, const std::string& key, const Path&
   return PutBytes(store, ManifestKey(key), FormatManifest(manifest));
 }
 
-absl::Status FetchFolder(ObjectStore& store, const std::string& key, const Path& folder,
-                         const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const v1::Manifest manifest, ReadManifest(store, ManifestKey(key)));
-  RETURN_IF_ERROR(MakeFolders(folder));
-  for (const v1::FileEntry& file : manifest.files()) {
-    RETURN_IF_ERROR(FetchFile(store, key + "/" + file.path(), file, folder, stop));
+absl::StatusOr<std::vector<StoredFile>> ListStoredFiles(ObjectStore& store, std::span<const std::string> keys) {
+  std::map<std::string, StoredFile> by_path;
+  for (const std::string& key : keys) {
+    ASSIGN_OR_RETURN(const v1::Manifest manifest, ReadManifest(store, ManifestKey(key)));
+    for (const v1::FileEntry& file : manifest.files()) {
+      StoredFile& chosen = by_path[file.path()];
+      if (chosen.key.empty() || ModifyTimeOf(file) > ModifyTimeOf(chosen.entry)) {
+        chosen = {fmt::format("{}/{}", key, file.path()), file};
+      }
+    }
   }
-  RestoreTimes(manifest, folder);
+  std::vector<StoredFile> files;
+  for (auto& [path, file] : by_path) {
+    const auto below = by_path.lower_bound(path + "/");
+    if (below != by_path.end() && below->first.starts_with(path + "/")) {
+      return Damaged("{} is a file on one node and a folder on another", path);
+    }
+    files.push_back(std::move(file));
+  }
+  return files;
+}
+
+absl::Status FetchFolders(ObjectStore& store, std::span<const std::string> keys, const Path& folder,
+                          const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const std::vector<StoredFile> files, ListStoredFiles(store, keys));
+  RETURN_IF_ERROR(MakeFolders(folder));
+  for (const auto& [key, file] : files) RETURN_IF_ERROR(FetchFile(store, key, file, folder, stop));
+  RestoreTimes(files, folder);
   return absl::OkStatus();
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <span>
 #include <stop_token>
 
 #include "libs/storage/object_store.h"
+#include "stoker/v1/manifest.pb.h"
 
 // A checkpoint or an output in the store: its files under their own names below `key`, and beside
 // them a manifest, without which they do not count.
@@ -20,13 +22,23 @@ struct FolderListing {
 absl::StatusOr<FolderListing> ListFolder(const Path& folder);
 
 // `approve` is asked once the files are stored; if it fails, no manifest is written. Invalid
-// means that the fault lies with the files, so that trying again is of no use.
+// means that the fault lies with the files, so that trying again is of no use. `checkpoint` goes into the manifest.
 absl::Status StoreFolder(ObjectStore& store, const std::string& key, const Path& folder,
                          const std::vector<std::string>& files, const std::stop_token& stop,
-                         const std::function<absl::Status()>& approve);
+                         const std::function<absl::Status()>& approve,
+                         const v1::Checkpoint* checkpoint = nullptr);
 
-// Damaged, naming the file, unless everything verifies.
-absl::Status FetchFolder(ObjectStore& store, const std::string& key, const Path& folder,
+struct StoredFile {
+  std::string key;
+  v1::FileEntry entry;
+};
+
+// The files of the folders at `keys` as one folder, sorted by path. Of those with the same path, the
+// one written last stands: the others are what a node restored and did not touch.
+absl::StatusOr<std::vector<StoredFile>> ListStoredFiles(ObjectStore& store, std::span<const std::string> keys);
+
+// Fetches those files. Damaged, naming the file, unless everything verifies.
+absl::Status FetchFolders(ObjectStore& store, std::span<const std::string> keys, const Path& folder,
                          const std::stop_token& stop);
 
 }  // namespace stoker::storage

@@ -70,7 +70,7 @@ void Terminate(const Daemon& daemon) {
 
 bool HasJobs(const Daemon& daemon) {
   std::error_code none;
-  return !std::filesystem::is_empty(daemon.directory / "replicas", none) && !none;
+  return !std::filesystem::is_empty(daemon.directory / "attempts", none) && !none;
 }
 
 // Ends what is left of a worker whose folder was destroyed, since nothing of it can be saved.
@@ -203,6 +203,8 @@ absl::StatusOr<Launch> LocalCluster::LaunchOf(const Daemon& daemon) const {
   if (daemon.role == "scheduler") {
     launch.environment["STOKER_REDIS_PASSWORD"] = record_.redis_password;
     add("listen", daemon.address);
+    add("allow-storage", "/");
+    add("allow-storage", "s3://");
     add("redis", AddressOf("redis"));
     add("store", StoreUri());
     add("token-user", UserName());

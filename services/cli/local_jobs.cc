@@ -8,13 +8,13 @@ namespace stoker::cli {
 
 std::vector<Process> FindSupervisors(const Path& worker_directory) {
   std::error_code ignored;
-  const Path replicas = std::filesystem::weakly_canonical(worker_directory, ignored) / "replicas";
+  const Path attempts = std::filesystem::weakly_canonical(worker_directory, ignored) / "attempts";
   std::vector<Process> supervisors;
   for (const ProcessInfo& info : ListProcesses()) {
     if (info.name != "stoker-worker") continue;
     const std::vector<std::string> words =
         absl::StrSplit(ReadFile(fmt::format("/proc/{}/cmdline", info.pid)).value_or(""), '\0');
-    if (words.size() < 3 || words[1] != "supervise" || Path(words[2]).parent_path() != replicas) {
+    if (words.size() < 3 || words[1] != "supervise" || Path(words[2]).parent_path().parent_path() != attempts) {
       continue;
     }
     if (std::optional<Process> process = Process::Open(info)) {

@@ -1,6 +1,8 @@
 add_subdirectory(api)
 add_subdirectory(cluster)
 add_subdirectory(engine)
+add_subdirectory(files)
+add_subdirectory(leader)
 add_subdirectory(policy)
 add_subdirectory(store)
 

@@ -4,14 +4,14 @@
 
 #include "libs/base/command_line.h"
 #include "libs/base/log.h"
+#include "libs/base/machine.h"
 #include "libs/base/process.h"
 #include "libs/base/status.h"
-#include "libs/base/text.h"
 #include "libs/rpc/rpc.h"
 #include "services/scheduler/api/metrics.h"
 #include "services/scheduler/api/server.h"
 #include "services/scheduler/api/worker_hub.h"
-#include "services/scheduler/engine/janitor.h"
+#include "services/scheduler/files/janitor.h"
 
 namespace stoker::scheduler {
 namespace {
@@ -21,6 +21,8 @@ struct Flags {
   std::string metrics_listen = "127.0.0.1:7401";
   RedisOptions redis;
   std::string store;
+  std::vector<std::string> allowed_storage;
+  std::optional<absl::Duration> sweep_interval;
   std::string token;
   std::string token_user = "admin";
   std::optional<absl::Duration> node_timeout;
@@ -28,54 +30,54 @@ struct Flags {
   bool insecure = false;
 };
 
-// Gives nothing if a signal comes first.
-std::optional<absl::StatusOr<Records>> ClaimOnceRedisIsUp(StateStore& state,
-                                                          const SignalWaiter& signals) {
-  for (int tries = 0;; ++tries) {
-    absl::StatusOr<Records> records = state.Claim();
-    if (!absl::IsUnavailable(records.status())) return records;
-    if (tries % 200 == 1) Warn("still trying: {}", MessageOf(records.status()));
-    if (signals.Await(absl::Milliseconds(50)) != 0) return std::nullopt;
-  }
-}
-
 absl::Status Run(const Flags& flags) {
   const SignalWaiter signals({SIGINT, SIGTERM});
   RETURN_IF_ERROR(rpc::CheckToken(flags.token));
-  ClusterOptions options;
+  Stores stores(flags.store, flags.allowed_storage);
+  ClusterOptions options{.store_root = stores.root()};
   options.node_timeout = flags.node_timeout.value_or(options.node_timeout);
   if (options.node_timeout < absl::Seconds(2)) {
     return Invalid("--node-timeout must be at least 2s, since workers report once a second");
   }
-  ASSIGN_OR_RETURN(const auto all_clusters, storage::OpenStore(flags.store));
+  const absl::Duration sweep_interval = flags.sweep_interval.value_or(absl::Hours(1));
+  if (sweep_interval < absl::Seconds(1)) return Invalid("--sweep-interval must be at least 1s");
+  // Running jobs need a scheduler even while the store is away.
+  if (const absl::Status probed = Within("the store", stores.Probe()); !probed.ok()) {
+    if (!absl::IsUnavailable(probed)) return probed;
+    Warn("{}", MessageOf(probed));
+  }
 
-  StateStore state(flags.redis, flags.listen);
-  auto claimed = ClaimOnceRedisIsUp(state, signals);
-  if (!claimed) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Records records, *std::move(claimed));
-  options.store_uri = all_clusters->Uri(records.cluster_uid);
-  ASSIGN_OR_RETURN(const auto store, storage::OpenStore(options.store_uri));
-  RETURN_IF_ERROR(Within("the store", storage::ClaimStore(*store)));
-  Log("cluster {} has {} and {}", records.cluster_uid, Count(std::ssize(records.nodes), "node"),
-      Count(std::ssize(records.jobs), "live job"));
-
-  WorkerHub workers;
-  Janitor janitor(*store);
+  const std::string name = fmt::format("{}/{}", HostName(), flags.listen);
+  StateStore ledger(flags.redis, name);
   History history(flags.redis);
-  Engine engine(state, std::move(records), options,
-                {.send_orders = std::bind_front(&WorkerHub::SendOrders, &workers),
-                 .delete_old_checkpoints = std::bind_front(&Janitor::Sweep, &janitor),
-                 .on_fatal_error = [](const absl::Status& status) { _exit(ExitCodeOf(status)); }});
-  const Backend backend{engine,           history,           *store, workers, flags.token,
-                        flags.token_user, flags.shared_files};
+  WorkerHub workers;
+  const auto read_job = [&](JobId id) {
+    return history.Read([&](StateStore& store) { return store.ReadJob(id); });
+  };
+  Janitor janitor(stores, read_job, sweep_interval);
+  Engine engine(ledger, options);
+  const Backend backend{engine, history,     stores,           workers,
+                        name,   flags.token, flags.token_user, flags.shared_files};
+  ASSIGN_OR_RETURN(const auto api, ApiServer::Start(backend, flags.listen, flags.insecure));
   ASSIGN_OR_RETURN(const auto metrics,
                    monitoring::MetricsServer::Start(
                        flags.metrics_listen, std::bind_front(CollectMetrics, std::cref(backend))));
-  ASSIGN_OR_RETURN(const auto api, ApiServer::Start(backend, flags.listen, flags.insecure));
   Log("serving on {}, with metrics on {}", flags.listen, flags.metrics_listen);
 
+  // Only now that it has its port, which shows that no earlier scheduler of this name is alive.
+  engine.Start({.send_orders = std::bind_front(&WorkerHub::SendOrders, &workers),
+                .sweep_files = std::bind_front(&Janitor::Sweep, &janitor),
+                .on_leadership =
+                    [&](const ClusterState* state) {
+                      if (state != nullptr) stores.Serve(state->uid, state->next_job_id > 1);
+                      janitor.SetLeading(state != nullptr);
+                      api->SetLeading(state != nullptr);
+                    },
+                .on_fatal_error = [](const absl::Status& status) { _exit(ExitCodeOf(status)); }});
   signals.Await();
   Log("stopping; running jobs go on");
+  engine.Stop();
+  stores.Stop();
   return absl::OkStatus();
 }
 
@@ -86,8 +88,13 @@ int main(int argc, char** argv) {
   stoker::scheduler::Flags flags;
   stoker::Program program("stoker-scheduler", "Queues jobs in Redis and assigns them to workers.",
                           "STOKER_TOKEN=secret stoker-scheduler --store /shared/stoker");
-  program.Option("--store", flags.store, "A folder for jobs' files, which every worker sees too")
+  program.Option("--store", flags.store, "Where jobs' files go: a folder, or s3://BUCKET/PREFIX")
       .Required()
+      .Option("--allow-storage", flags.allowed_storage,
+              "A folder or an s3:// prefix that jobs may name in `checkpoint.to` or read data "
+              "from; repeatable")
+      .Option("--sweep-interval", flags.sweep_interval,
+              "How often to clean the store, and how long an upload may stand still (default: 1h)")
       .Option("--token", flags.token,
               "What clients and workers must present; best given as a variable")
       .Option("--token-user", flags.token_user, "The user whom that token stands for")

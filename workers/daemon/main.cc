@@ -2,13 +2,17 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <climits>
+#include <thread>
 
 #include "libs/base/command_line.h"
 #include "libs/base/log.h"
+#include "libs/base/machine.h"
+#include "libs/base/network.h"
+#include "libs/base/process.h"
 #include "libs/base/status.h"
 #include "libs/base/text.h"
 #include "workers/daemon/devices/offer.h"
+#include "workers/daemon/served_store.h"
 #include "workers/daemon/session.h"
 #include "workers/daemon/supervisor/supervisor.h"
 
@@ -18,11 +22,7 @@ namespace {
 // SIGTERM leaves the jobs running, for a restart. This one has them saved and stopped first.
 constexpr int kLeaveSignal = SIGUSR1;
 
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
+constexpr int64_t kDefaultCacheBytes = 100 * kGiB;
 
 struct Flags {
   std::string endpoint = "127.0.0.1:7400";
@@ -30,6 +30,8 @@ struct Flags {
   std::string name = HostName();
   std::string directory = "/var/lib/stoker/worker";
   std::string metrics_listen = "127.0.0.1:7402";
+  std::string advertise;
+  std::optional<int64_t> cache_bytes;
   OfferOverrides offer;
   bool insecure = false;
 };
@@ -40,6 +42,16 @@ absl::StatusOr<File> LockDirectory(const Path& directory) {
   if (flock(lock.fd(), LOCK_EX | LOCK_NB) == 0) return lock;
   return Refused("another worker is using {}\nhint: give each its own --directory",
                  directory.string());
+}
+
+// The address at which other nodes reach this one.
+absl::StatusOr<std::string> OwnAddress(const Flags& flags) {
+  if (!flags.advertise.empty()) return flags.advertise;
+  ASSIGN_OR_RETURN(const Address scheduler, ParseAddress(flags.endpoint.substr(0, flags.endpoint.find(','))));
+  if (scheduler.IsLoopback()) return "127.0.0.1";
+  absl::StatusOr<std::string> address = LocalAddressTowards(scheduler);
+  if (address.ok()) return address;
+  return Refused("{}\nhint: check --endpoint, or give this node's address with --advertise", MessageOf(address.status()));
 }
 
 absl::Status Run(const Flags& flags) {
@@ -59,7 +71,19 @@ absl::Status Run(const Flags& flags) {
   Log("{} offers {}, {} and {} of memory", flags.name, Count(offer.gpus_size(), "GPU"),
       Count(offer.cpus(), "CPU"), FormatBytes(offer.memory_bytes()));
 
-  Worker worker(directory, flags.name, identity, offer);
+  v1::Node node;
+  node.set_name(flags.name);
+  *node.mutable_offer() = offer;
+  ASSIGN_OR_RETURN(*node.mutable_address(), OwnAddress(flags));
+  const std::optional<std::string> interface = InterfaceWith(node.address());
+  if (!interface) {
+    return Invalid("no network interface here has the address `{}`\nhint: give --advertise one that `ip address` shows", node.address());
+  }
+  Site site{.directory = directory,
+            .interface = *interface,
+            .open_store = std::bind_front(OpenStoreOrAskScheduler, scheduler),
+            .data_cache = {directory / "cache", flags.cache_bytes.value_or(kDefaultCacheBytes)}};
+  Worker worker(site, identity, node);
   std::atomic<bool> connected = false;
   const auto collect = [&](monitoring::Scrape& scrape) {
     scrape.Gauge("stoker_worker_connected", "Whether the scheduler answers.", connected ? 1 : 0);
@@ -92,11 +116,13 @@ int main(int argc, char** argv) {
       "Runs the jobs that the scheduler assigns to this machine.\n"
       "SIGTERM leaves them running, for a restart; SIGUSR1 saves and stops them first.",
       "STOKER_TOKEN=secret stoker-worker --directory /nvme/stoker");
-  program.Option("--endpoint", flags.endpoint, "The scheduler's address")
+  program.Option("--endpoint", flags.endpoint, "The schedulers' addresses, with commas between them")
       .Option("--token", flags.token, "The cluster's token; best given as a variable")
       .Option("--name", flags.name, "This node's name, unique in the cluster")
       .Option("--directory", flags.directory,
               "Where jobs run and checkpoints land first; use a fast disk")
+      .SizeOption("--cache-size", flags.cache_bytes, "How much `s3://` data to keep there (default: 100GiB)")
+      .Option("--advertise", flags.advertise, "The IP address at which other nodes reach this one (default: the one that faces the scheduler)")
       .Option("--metrics-listen", flags.metrics_listen, "Where to serve /metrics")
       .Option("--cpus", flags.offer.cpus, "Cores to offer (default: all)")
       .SizeOption("--memory", flags.offer.memory_bytes, "Memory to offer (default: all)")

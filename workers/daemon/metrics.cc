@@ -1,6 +1,5 @@
 // The worker's series, as docs/operations.md lists them.
 
-#include "libs/spec/schema.h"
 #include "workers/daemon/worker.h"
 
 namespace stoker::worker {
@@ -27,29 +26,32 @@ void CollectGpu(const v1::Gpu& gpu, const Nvml* nvml, monitoring::Scrape& scrape
 void Worker::CollectMetrics(const Nvml* nvml, monitoring::Scrape& scrape) {
   for (const v1::Gpu& gpu : offer_.gpus()) CollectGpu(gpu, nvml, scrape);
   scrape.Counter("stoker_worker_checkpoint_uploaded_bytes_total", "Checkpoint data stored.",
-                 counters_.checkpoint_bytes);
+                 site_.checkpoint_bytes_stored);
   scrape.Counter("stoker_worker_upload_failures_total", "Uploads that had to be tried again.",
-                 counters_.failures);
+                 site_.upload_failures);
 
   const std::lock_guard lock(mutex_);
-  std::map<v1::ReplicaPhase, int> phases;
-  for (const auto& [uid, replica] : replicas_) {
-    const v1::ReplicaReport report = replica.Report();
-    ++phases[report.phase()];
-    if (report.phase() != v1::REPLICA_PHASE_RUNNING) continue;
-    const std::string job = std::to_string(report.job_id());
-    scrape.Gauge("stoker_replica_peak_memory_bytes", "The most host memory a replica has held.",
-                 report.peak_memory_bytes(),
-                 {{"job_id", job}, {"attempt", std::to_string(replica.assignment().attempt())}});
-    for (const v1::Gpu& gpu : replica.assignment().gpus()) {
-      scrape.Gauge("stoker_gpu_job", "The job that holds a GPU.", 1,
-                   {{"gpu", gpu.uuid()}, {"job_id", job}});
+  std::map<std::string, int> phases = {{"preparing", 0}, {"running", 0}, {"exited", 0}};
+  for (const Share* share : roster_.shares()) {
+    const v1::Assignment& assignment = share->assignment();
+    const v1::ShareReport report = share->Report();
+    for (int i = 0; i < report.replicas_size(); ++i) {
+      const v1::ReplicaReport& replica = report.replicas(i);
+      const bool is_running = replica.pid() != 0 && !replica.has_outcome();
+      ++phases[is_running ? "running" : replica.has_outcome() ? "exited" : "preparing"];
+      if (!is_running) continue;
+      const std::string job = std::to_string(assignment.job().id());
+      const int rank = assignment.first_rank() + i;
+      scrape.Gauge("stoker_replica_peak_memory_bytes", "The most host memory a replica has held.",
+                   replica.peak_memory_bytes(),
+                   {{"job_id", job}, {"attempt", std::to_string(AttemptOf(assignment).number())}, {"rank", std::to_string(rank)}});
+      for (const std::string& gpu : AttemptOf(assignment).replicas(rank).gpus()) {
+        scrape.Gauge("stoker_gpu_job", "The job that holds a GPU.", 1, {{"gpu", gpu}, {"job_id", job}});
+      }
     }
   }
-  for (const auto phase :
-       {v1::REPLICA_PHASE_PREPARING, v1::REPLICA_PHASE_RUNNING, v1::REPLICA_PHASE_EXITED}) {
-    scrape.Gauge("stoker_worker_replicas", "Replicas on this node, by phase.", phases[phase],
-                 {{"phase", spec::WordOf(phase)}});
+  for (const auto& [phase, count] : phases) {
+    scrape.Gauge("stoker_worker_replicas", "Replicas on this node, by phase.", count, {{"phase", phase}});
   }
 }
 

@@ -1,5 +1,7 @@
 #include "workers/daemon/session.h"
 
+#include <thread>
+
 #include "absl/time/clock.h"
 #include "libs/base/log.h"
 #include "libs/base/status.h"
@@ -33,7 +35,7 @@ absl::Status RunStream(const rpc::Connection& scheduler, Worker& worker,
     for (absl::Time due = absl::InfinitePast(); !stream_ended.stop_requested();) {
       v1::JoinRequest request;
       *request.mutable_report() = worker.Report();
-      if (request.report().leaving() && request.report().replicas().empty()) {
+      if (request.report().leaving() && request.report().shares().empty()) {
         // The scheduler ends the stream once it has stored this last report.
         write(request);
         const std::lock_guard lock(writing);

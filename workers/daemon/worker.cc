@@ -1,21 +1,42 @@
 #include "workers/daemon/worker.h"
 
+#include "libs/base/crypto.h"
 #include "libs/base/log.h"
+#include "libs/base/network.h"
 #include "libs/base/status.h"
+#include "workers/daemon/share/local_share.h"
 
 namespace stoker::worker {
+namespace {
 
-Worker::Worker(Path directory, std::string name, Identity identity, v1::Offer offer)
-    : directory_(std::move(directory)),
-      name_(std::move(name)),
-      offer_(std::move(offer)),
-      identity_(std::move(identity)) {
+// A job may take a while to listen on its port, which looks free until then.
+constexpr size_t kPortsRemembered = 1024;
+
+v1::WorkerReport EmptyReport(const Identity& identity, const v1::Node& node) {
+  v1::WorkerReport report;
+  report.set_node(node.name());
+  report.set_address(node.address());
+  *report.mutable_offer() = node.offer();
+  report.set_node_uid(identity.node_uid);
+  report.set_cluster_uid(identity.cluster_uid);
+  report.set_run_uid(RandomHex(8));
+  return report;
+}
+
+}  // namespace
+
+Worker::Worker(Site& site, Identity identity, const v1::Node& node)
+    : site_(site),
+      offer_(node.offer()),
+      identity_(std::move(identity)),
+      roster_(EmptyReport(identity_, node), std::bind_front(&Worker::Launch, this)) {
   std::error_code none_yet;
-  for (const auto& entry : std::filesystem::directory_iterator(directory_ / "replicas", none_yet)) {
-    const absl::StatusOr<std::string> record = ReadFile(ReplicaFolder{entry.path()}.assignment());
-    if (v1::Assignment assignment; record.ok() && assignment.ParseFromString(*record)) {
-      Log("job {}: taking up attempt {} again", assignment.job_id(), assignment.attempt());
-      Adopt(assignment);
+  for (const auto& entry : std::filesystem::directory_iterator(ShareFolder::AllIn(site.directory), none_yet)) {
+    const absl::StatusOr<std::string> record = ReadFile(ShareFolder::AssignmentIn(entry.path()));
+    if (v1::Assignment assignment; record.ok() && assignment.ParseFromString(*record) &&
+                                   assignment.job().attempts_size() == 1) {
+      Log("job {}: taking up attempt {} again", assignment.job().id(), AttemptOf(assignment).number());
+      roster_.TakeUp(assignment);
     } else if (absl::IsNotFound(record.status())) {
       RemoveAll(entry.path()).IgnoreError();
     } else {
@@ -24,60 +45,29 @@ Worker::Worker(Path directory, std::string name, Identity identity, v1::Offer of
   }
 }
 
-void Worker::Adopt(const v1::Assignment& assignment) {
-  const ReplicaFolder folder{
-      directory_ / "replicas" /
-      fmt::format("{}-{}-{}", assignment.job_id(), assignment.attempt(), assignment.attempt_uid())};
-  replicas_.try_emplace(assignment.attempt_uid(), assignment, folder, counters_, news_);
+std::unique_ptr<Share> Worker::Launch(v1::Assignment assignment) {
+  if (assignment.node_rank() == 0) {
+    for (int tries = 0; assignment.master_port() == 0 && tries < 100; ++tries) {
+      const int port = FreePort().value_or(0);
+      if (std::ranges::count(recent_ports_, port) == 0) assignment.set_master_port(port);
+    }
+    recent_ports_.push_back(assignment.master_port());
+    if (recent_ports_.size() > kPortsRemembered) recent_ports_.pop_front();
+  }
+  return std::make_unique<LocalShare>(std::move(assignment), site_);
 }
 
 v1::WorkerReport Worker::Report() {
   const std::lock_guard lock(mutex_);
-  std::erase_if(replicas_, [](const auto& entry) { return entry.second.IsGone(); });
-  v1::WorkerReport report;
-  report.set_node(name_);
-  report.set_node_uid(identity_.node_uid);
-  report.set_cluster_uid(identity_.cluster_uid);
-  *report.mutable_offer() = offer_;
-  report.set_leaving(leaving_);
-  for (const auto& [uid, replica] : replicas_) *report.add_replicas() = replica.Report();
-  return report;
-}
-
-// The scheduler counts a fenced replica's GPUs as free, while its processes may still be dying.
-bool Worker::IsGpuBusy(const v1::Assignment& assignment) const {
-  for (const auto& [uid, replica] : replicas_) {
-    for (const v1::Gpu& gpu : replica.assignment().gpus()) {
-      if (std::ranges::count(assignment.gpus(), gpu.uuid(), &v1::Gpu::uuid) > 0 &&
-          replica.Report().phase() < v1::REPLICA_PHASE_EXITED) {
-        return true;
-      }
-    }
-  }
-  return false;
+  return roster_.Report();
 }
 
 absl::Status Worker::Apply(const v1::WorkerOrders& orders) {
   const std::lock_guard lock(mutex_);
-  if (identity_.cluster_uid.empty()) {
-    identity_.cluster_uid = orders.cluster_uid();
-    RETURN_IF_ERROR(SaveIdentity(directory_, identity_));
-  }
-  if (orders.cluster_uid() != identity_.cluster_uid) {
-    return Refused("this worker belongs to cluster {}, and the scheduler to {}",
-                   identity_.cluster_uid, orders.cluster_uid());
-  }
-  for (auto& [uid, replica] : replicas_) {
-    const auto wanted = std::ranges::find(orders.assignments(), uid, &v1::Assignment::attempt_uid);
-    if (wanted == orders.assignments().end()) {
-      replica.Discard();
-    } else if (wanted->stop()) {
-      replica.Stop();
-    }
-  }
-  for (const v1::Assignment& assignment : orders.assignments()) {
-    if (!replicas_.contains(assignment.attempt_uid()) && !IsGpuBusy(assignment)) Adopt(assignment);
-  }
+  RETURN_IF_ERROR(roster_.Apply(orders));
+  if (identity_.cluster_uid == roster_.cluster_uid()) return absl::OkStatus();
+  RETURN_IF_ERROR(SaveIdentity(site_.directory, {identity_.node_uid, roster_.cluster_uid()}));
+  identity_.cluster_uid = roster_.cluster_uid();
   return absl::OkStatus();
 }
 
@@ -85,9 +75,12 @@ v1::JournalAnswer Worker::Answer(const v1::JournalQuery& query) {
   v1::JournalAnswer answer;
   answer.set_id(query.id());
   const std::lock_guard lock(mutex_);
-  const auto replica = replicas_.find(query.attempt_uid());
-  if (replica == replicas_.end()) return answer;
-  const auto file = File::OpenRegular(replica->second.folder().journal(query.journal()));
+  const Share* share = roster_.Find(query.attempt_uid());
+  if (share == nullptr) return answer;
+  const ShareFolder folder(site_.directory, share->assignment());
+  const auto file = File::OpenRegular(folder.replica(query.rank()).journal(query.journal()));
+  // A job that has written nothing yet must not send the reader to the store, which may be away.
+  if (!file.ok() && share->Report().phase() < v1::SHARE_PHASE_EXITED) answer.set_data("");
   if (!file.ok()) return answer;
   if (auto piece = file->ReadAt(query.offset(), storage::kPieceBytes); piece.ok()) {
     answer.set_data(*std::move(piece));
@@ -97,13 +90,13 @@ v1::JournalAnswer Worker::Answer(const v1::JournalQuery& query) {
 
 void Worker::Leave() {
   const std::lock_guard lock(mutex_);
-  leaving_ = true;
-  news_.Ring();
+  roster_.Leave();
+  site_.news.Ring();
 }
 
 bool Worker::HasLeft() {
   const std::lock_guard lock(mutex_);
-  return leaving_ && replicas_.empty();
+  return roster_.HasLeft();
 }
 
 }  // namespace stoker::worker

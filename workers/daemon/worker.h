@@ -1,19 +1,18 @@
 #pragma once
 
-#include <map>
-
 #include "libs/monitoring/scrape.h"
 #include "workers/daemon/devices/nvml.h"
 #include "workers/daemon/identity.h"
-#include "workers/daemon/replica/replica.h"
+#include "workers/daemon/roster/roster.h"
+#include "workers/daemon/share/site.h"
 
 namespace stoker::worker {
 
-// Keeps what runs on this node in line with the scheduler's orders. Safe to call from any thread.
+// The Roster, with real processes and a real disk behind it. Safe to call from any thread.
 class Worker {
  public:
-  // Takes up the replicas that an earlier run left in `directory`.
-  Worker(Path directory, std::string name, Identity identity, v1::Offer offer);
+  // Takes up the shares that an earlier run left at the site. `node` has its name, address and offer.
+  Worker(Site& site, Identity identity, const v1::Node& node);
 
   v1::WorkerReport Report();
   absl::Status Apply(const v1::WorkerOrders& orders);
@@ -24,24 +23,20 @@ class Worker {
   bool HasLeft();
 
   // Rung when there is something to report that should not wait.
-  Bell& news() { return news_; }
+  Bell& news() { return site_.news; }
   // `nvml` may be null.
   void CollectMetrics(const Nvml* nvml, monitoring::Scrape& scrape);
 
  private:
-  void Adopt(const v1::Assignment& assignment);
-  bool IsGpuBusy(const v1::Assignment& assignment) const;
+  std::unique_ptr<Share> Launch(v1::Assignment assignment);
 
-  const Path directory_;
-  const std::string name_;
+  Site& site_;
   const v1::Offer offer_;
-  UploadCounters counters_;
-  Bell news_;
 
   std::mutex mutex_;
   Identity identity_;
-  bool leaving_ = false;
-  std::map<std::string, Replica> replicas_;  // By attempt uid.
+  std::deque<int> recent_ports_;
+  Roster roster_;
 };
 
 }  // namespace stoker::worker

@@ -1,5 +1,7 @@
 stoker_library(scheduler_api
   SOURCES
-    file_service.cc job_service.cc journals.cc metrics.cc node_service.cc server.cc submission.cc
-    worker_hub.cc worker_service.cc
-  DEPS stoker::metrics_file stoker::rpc stoker::scheduler_engine gRPC::grpc++_reflection)
+    cluster_service.cc file_service.cc job_service.cc journals.cc metrics.cc node_service.cc
+    server.cc store_service.cc submission.cc worker_hub.cc worker_service.cc
+  DEPS
+    stoker::metrics_file stoker::rpc stoker::scheduler_engine stoker::scheduler_files
+    stoker::scheduler_store gRPC::grpc++_reflection)

@@ -2,8 +2,9 @@
 
 #include <mutex>
 
-#include "libs/storage/object_store.h"
 #include "services/scheduler/engine/engine.h"
+#include "services/scheduler/files/stores.h"
+#include "services/scheduler/store/state_store.h"
 
 namespace stoker::scheduler {
 
@@ -30,8 +31,9 @@ class History {
 struct Backend {
   Engine& engine;
   History& history;
-  storage::ObjectStore& store;
+  Stores& stores;
   WorkerHub& workers;
+  std::string name;  // This scheduler's.
   std::string token;
   std::string user;  // Whom the token stands for.
   // The workers see this machine's files, so absolute paths can be checked at submission.

@@ -1,6 +1,7 @@
 #include "libs/base/text.h"
 #include "libs/storage/layout.h"
 #include "libs/storage/manifest.h"
+#include "libs/storage/stored_checkpoint.h"
 #include "libs/storage/stored_folder.h"
 #include "services/scheduler/api/services.h"
 #include "stoker/v1/file_service.grpc.pb.h"
@@ -15,17 +16,18 @@ absl::StatusOr<std::string> CheckedInputKey(const std::string& sha256) {
   return storage::InputKey(sha256);
 }
 
-absl::StatusOr<std::string> FolderKey(const v1::Job& job, const std::string& checkpoint_key) {
+absl::StatusOr<std::vector<std::string>> FolderKeys(const v1::Job& job, const std::string& checkpoint_key) {
   if (!checkpoint_key.empty()) {
-    if (std::ranges::count(job.checkpoints(), checkpoint_key, &v1::Checkpoint::key) > 0) {
-      return checkpoint_key;
-    }
+    const auto kept = std::ranges::find(job.checkpoints(), checkpoint_key, &v1::Checkpoint::key);
+    if (kept != job.checkpoints().end()) return storage::PartKeys(*kept);
     return NotFound("job {} no longer keeps that checkpoint", job.id());
   }
   for (auto attempt = job.attempts().rbegin(); attempt != job.attempts().rend(); ++attempt) {
-    if (attempt->has_output()) {
-      return storage::JobKeys(job.id(), job.uid()).Output(attempt->number(), attempt->uid());
+    std::vector<std::string> keys;
+    for (const int32_t part : attempt->output_parts()) {
+      keys.push_back(storage::PartKey(storage::JobKeys(job).Output(*attempt), part));
     }
+    if (!keys.empty()) return keys;
   }
   return NotFound(
       "job {} has no output\nhint: what a job writes to $STOKER_OUTPUT_DIR is kept once it exits",
@@ -43,9 +45,12 @@ class FileService final : public v1::FileService::Service {
       if (request->sha256_size() > kMostDigests) {
         return Invalid("one call takes at most {}", Count(kMostDigests, "digest"));
       }
+      ASSIGN_OR_RETURN(const Stores::Store store, backend_.stores.Main());
       for (const std::string& sha256 : request->sha256()) {
         ASSIGN_OR_RETURN(const std::string key, CheckedInputKey(sha256));
-        if (!backend_.store.Size(key).ok()) response->add_sha256(sha256);
+        const absl::Status found = store->Size(key).status();
+        if (!absl::IsNotFound(found)) RETURN_IF_ERROR(found);
+        if (!found.ok()) response->add_sha256(sha256);
       }
       return absl::OkStatus();
     });
@@ -59,6 +64,7 @@ class FileService final : public v1::FileService::Service {
       reader->Read(&piece);
       const std::string expected = piece.sha256();
       ASSIGN_OR_RETURN(const std::string key, CheckedInputKey(expected));
+      ASSIGN_OR_RETURN(const Stores::Store store, backend_.stores.Main());
       Sha256 hash;
       const auto source = [&]() -> absl::StatusOr<std::string> {
         while (piece.data().empty()) {
@@ -70,7 +76,7 @@ class FileService final : public v1::FileService::Service {
         hash.Add(piece.data());
         return std::exchange(*piece.mutable_data(), "");
       };
-      return backend_.store.Put(key, source, /*expected_bytes=*/0);
+      return store->Put(key, source, /*expected_bytes=*/0);
     });
   }
 
@@ -78,14 +84,14 @@ class FileService final : public v1::FileService::Service {
                              grpc::ServerWriter<v1::DownloadFilesResponse>* writer) override {
     return Serve(backend_, context, [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const v1::Job job, backend_.engine.Get(request->job_id()));
-      ASSIGN_OR_RETURN(const std::string key, FolderKey(job, request->checkpoint_key()));
-      ASSIGN_OR_RETURN(const v1::Manifest manifest,
-                       storage::ReadManifest(backend_.store, storage::ManifestKey(key)));
+      ASSIGN_OR_RETURN(const auto keys, FolderKeys(job, request->checkpoint_key()));
+      ASSIGN_OR_RETURN(const Stores::Store store, request->checkpoint_key().empty() ? backend_.stores.Main() : backend_.stores.ForCheckpointsOf(job));
+      ASSIGN_OR_RETURN(const auto files, storage::ListStoredFiles(*store, keys));
       v1::DownloadFilesResponse part;
-      for (const v1::FileEntry& file : manifest.files()) {
+      for (const auto& [key, file] : files) {
         *part.mutable_file() = file;
         RETURN_IF_ERROR(Send(writer, part));
-        RETURN_IF_ERROR(backend_.store.Get(key + "/" + file.path(), 0, [&](std::string_view data) {
+        RETURN_IF_ERROR(store->Get(key, 0, [&](std::string_view data) {
           part.set_data(data.data(), data.size());
           return Send(writer, part);
         }));

@@ -5,6 +5,7 @@
 #include "services/scheduler/api/journals.h"
 #include "services/scheduler/api/services.h"
 #include "services/scheduler/api/submission.h"
+#include "services/scheduler/files/janitor.h"
 #include "services/scheduler/policy/admission.h"
 #include "stoker/v1/job_service.grpc.pb.h"
 
@@ -58,14 +59,14 @@ class JobService final : public v1::JobService::Service {
   grpc::Status SubmitJob(ServerContext* context, const v1::SubmitJobRequest* request,
                          v1::SubmitJobResponse* response) override {
     return Serve(backend_, context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(Submission submission, CheckSubmission(backend_, *request));
+      ASSIGN_OR_RETURN(const Submission submission, CheckSubmission(backend_, *request));
       if (request->validate_only()) {
         absl::Status verdict;
         RETURN_IF_ERROR(backend_.engine.Inspect(
             [&](const ClusterState& state) { verdict = Admit(state, submission.spec).status(); }));
         return verdict;
       }
-      ASSIGN_OR_RETURN(*response->mutable_job(), backend_.engine.Submit(std::move(submission)));
+      ASSIGN_OR_RETURN(*response->mutable_job(), backend_.engine.Submit(submission));
       return absl::OkStatus();
     });
   }
@@ -138,6 +139,16 @@ class JobService final : public v1::JobService::Service {
   grpc::Status RetryJob(ServerContext* context, const v1::RetryJobRequest* request,
                         v1::RetryJobResponse* response) override {
     return Control(context, request->id(), Action::kRetry, *response->mutable_job());
+  }
+
+  grpc::Status DeleteJob(ServerContext* context, const v1::DeleteJobRequest* request,
+                         v1::DeleteJobResponse* /*response*/) override {
+    return Serve(backend_, context, [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const v1::Job job, backend_.engine.Control(request->id(), Action::kDelete));
+      const absl::Status swept = SweepFiles(backend_.stores, job);
+      if (swept.ok()) return swept;
+      return Internal("job {} is deleted, but its files will only go with a later sweep: {}", job.id(), MessageOf(swept));
+    });
   }
 
   grpc::Status StreamLogs(ServerContext* context, const v1::StreamLogsRequest* request,

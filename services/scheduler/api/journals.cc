@@ -3,6 +3,7 @@
 #include "libs/base/status.h"
 #include "libs/metrics_file/metrics_file.h"
 #include "libs/spec/job_state.h"
+#include "libs/spec/proto_time.h"
 #include "libs/storage/journal.h"
 #include "libs/storage/layout.h"
 #include "services/scheduler/api/worker_hub.h"
@@ -13,23 +14,24 @@ namespace {
 constexpr absl::Duration kFollowInterval = absl::Milliseconds(100);
 constexpr size_t kMetricsMessageBytes = size_t{256} << 10;
 
-// All there is of one attempt's journal, from `offset` on.
+// All there is of one replica's journal, from `offset` on.
 absl::Status ReadAttempt(const Backend& backend, const v1::Job& job, const v1::Attempt& attempt,
-                         v1::Journal journal, int64_t offset, const storage::Sink& sink) {
-  while (!attempt.has_end_time()) {
+                         v1::Journal journal, int32_t rank, int64_t offset, const storage::Sink& sink) {
+  while (!attempt.replicas(rank).has_end_time()) {
     v1::JournalQuery query;
     query.set_attempt_uid(attempt.uid());
     query.set_journal(journal);
+    query.set_rank(rank);
     query.set_offset(offset);
     const std::optional<std::string> piece =
-        backend.workers.ReadJournal(attempt.replicas(0).node(), query);
+        backend.workers.ReadJournal(attempt.replicas(rank).node(), query);
     if (!piece) break;
     if (!piece->empty()) RETURN_IF_ERROR(sink(*piece));
     if (std::ssize(*piece) < storage::kPieceBytes) return absl::OkStatus();
     offset += std::ssize(*piece);
   }
-  const storage::JobKeys keys(job.id(), job.uid());
-  return storage::ReadJournal(backend.store, keys.Journal(attempt.number(), attempt.uid(), journal),
+  ASSIGN_OR_RETURN(const Stores::Store store, backend.stores.Main());
+  return storage::ReadJournal(*store, storage::JobKeys(job).Journal(attempt, journal, rank),
                               offset, sink);
 }
 
@@ -38,7 +40,6 @@ absl::Status ReadAttempt(const Backend& backend, const v1::Job& job, const v1::A
 absl::Status ReadLogs(const Backend& backend, const v1::StreamLogsRequest& request,
                       const Emit<v1::StreamLogsResponse>& emit,
                       const std::function<bool()>& is_cancelled) {
-  if (request.rank() != 0) return NotFound("job {} has only rank 0", request.id());
   if (request.offset() < 0) return Invalid("`offset` must not be negative");
   const std::shared_ptr<Bell> changed = backend.engine.Watch(request.id());
   v1::StreamLogsResponse piece;
@@ -51,14 +52,20 @@ absl::Status ReadLogs(const Backend& backend, const v1::StreamLogsRequest& reque
     return sent;
   };
 
+  absl::Time last_end_read = absl::InfinitePast();
   while (!is_cancelled()) {
     ASSIGN_OR_RETURN(const v1::Job job, backend.engine.Get(request.id()));
-    while (piece.attempt() <= job.attempts_size()) {
-      const v1::Attempt& attempt = job.attempts(piece.attempt() - 1);
-      RETURN_IF_ERROR(ReadAttempt(backend, job, attempt, v1::JOURNAL_LOG, piece.offset(), sink));
-      if (!attempt.has_end_time()) break;
-      piece.set_attempt(piece.attempt() + 1);
-      piece.set_offset(0);
+    if (const int32_t last = job.spec().replicas() - 1; request.rank() < 0 || request.rank() > last) {
+      return NotFound("job {} has only {}", job.id(), last == 0 ? "rank 0" : fmt::format("ranks 0 to {}", last));
+    }
+    for (const v1::Attempt& attempt : job.attempts()) {
+      if (attempt.number() < piece.attempt()) continue;
+      if (attempt.number() > piece.attempt()) piece.set_offset(0);
+      piece.set_attempt(attempt.number());
+      // An ended attempt is read once, unless it is revived.
+      if (attempt.has_end_time() && FromProto(attempt.end_time()) == last_end_read) continue;
+      if (attempt.has_end_time()) last_end_read = FromProto(attempt.end_time());
+      RETURN_IF_ERROR(ReadAttempt(backend, job, attempt, v1::JOURNAL_LOG, request.rank(), piece.offset(), sink));
     }
     if (!request.follow() || HasEnded(job.state())) return absl::OkStatus();
     changed->Await(kFollowInterval);
@@ -79,12 +86,15 @@ absl::Status ReadMetrics(const Backend& backend, JobId id,
       if (step.attempt() == 0 || !step.has_loss()) step.set_attempt(attempt.number());
       step.MergeFrom(*line.metrics);
     });
-    RETURN_IF_ERROR(
-        ReadAttempt(backend, job, attempt, v1::JOURNAL_METRICS, 0, [&](std::string_view piece) {
-          parser.Feed(piece);
-          return absl::OkStatus();
-        }));
-    parser.Finish();
+    const auto feed = [&](std::string_view piece) {
+      parser.Feed(piece);
+      return absl::OkStatus();
+    };
+    // The trainer's figures are all rank 0's. A command's may be any rank's, and the lowest stands.
+    for (int32_t rank = job.spec().has_train() ? 0 : attempt.replicas_size() - 1; rank >= 0; --rank) {
+      RETURN_IF_ERROR(ReadAttempt(backend, job, attempt, v1::JOURNAL_METRICS, rank, 0, feed));
+      parser.Finish();
+    }
   }
 
   v1::StreamMetricsResponse batch;

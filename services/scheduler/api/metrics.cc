@@ -21,7 +21,7 @@ std::vector<Enum> ValuesOf() {
 
 void CollectJob(const v1::Job& job, absl::Time now, Scrape& scrape) {
   const monitoring::Labels labels = {{"job_id", std::to_string(job.id())}};
-  absl::Time safe_until = FromProto(CurrentAttempt(job).start_time());
+  absl::Time safe_until = FromProto(LastAttempt(job).start_time());
   if (!job.checkpoints().empty()) {
     safe_until = std::max(safe_until, FromProto(job.checkpoints().rbegin()->commit_time()));
   }
@@ -47,7 +47,9 @@ void CollectCluster(const ClusterState& state, Scrape& scrape) {
     const int64_t idle = std::ssize(FreeCapacity(state, entry).gpus);
     gpus["allocated"] += entry.node.offer().gpus_size() - idle;
     gpus[entry.node.state() == v1::NODE_STATE_READY ? "free" : "unavailable"] += idle;
-    for (const JobId id : entry.jobs) CollectJob(state.jobs.at(id).job, now, scrape);
+  }
+  for (const auto& [id, entry] : state.jobs) {
+    if (!entry.shares.empty()) CollectJob(entry.job, now, scrape);
   }
   for (const v1::NodeState node_state : ValuesOf<v1::NodeState>()) {
     scrape.Gauge("stoker_nodes", "Nodes by state.", nodes[node_state],
@@ -63,7 +65,10 @@ void CollectCluster(const ClusterState& state, Scrape& scrape) {
 void CollectMetrics(const Backend& backend, Scrape& scrape) {
   auto jobs = backend.history.Read([](StateStore& store) { return store.CountJobs(); });
   scrape.Gauge("stoker_redis_up", "Whether Redis answered during this scrape.", jobs.ok() ? 1 : 0);
-  if (jobs.ok()) {
+  const bool leads = backend.engine.Standing().ok();
+  scrape.Gauge("stoker_scheduler_leader", "Whether this scheduler leads.", leads ? 1 : 0);
+  // A standby leaves these out, so that a sum over schedulers counts each job once.
+  if (jobs.ok() && leads) {
     for (const v1::JobState state : ValuesOf<v1::JobState>()) jobs->try_emplace({"default", state});
     for (const auto& [place, count] : *jobs) {
       scrape.Gauge("stoker_jobs", "Jobs by queue and state.", count,

@@ -32,7 +32,37 @@ class NodeService final : public v1::NodeService::Service {
     });
   }
 
+  grpc::Status DrainNode(grpc::ServerContext* context, const v1::DrainNodeRequest* request,
+                         v1::DrainNodeResponse* response) override {
+    return Change(context, [&](Cluster& cluster, Ledger&, absl::Time now) -> absl::Status {
+      ASSIGN_OR_RETURN(const std::vector<JobId> spared, cluster.Drain(request->name(), request->reason(), request->force(), now));
+      response->mutable_spared_job_ids()->Assign(spared.begin(), spared.end());
+      *response->mutable_node() = WithUsage(cluster.state(), cluster.state().nodes.at(request->name()));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status UndrainNode(grpc::ServerContext* context, const v1::UndrainNodeRequest* request,
+                           v1::UndrainNodeResponse* response) override {
+    return Change(context, [&](Cluster& cluster, Ledger&, absl::Time) -> absl::Status {
+      RETURN_IF_ERROR(cluster.Undrain(request->name()));
+      *response->mutable_node() = WithUsage(cluster.state(), cluster.state().nodes.at(request->name()));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status RemoveNode(grpc::ServerContext* context, const v1::RemoveNodeRequest* request,
+                          v1::RemoveNodeResponse* /*response*/) override {
+    return Change(context, [&](Cluster& cluster, Ledger&, absl::Time now) {
+      return cluster.RemoveNode(request->name(), now);
+    });
+  }
+
  private:
+  grpc::Status Change(grpc::ServerContext* context, const Event& event) {
+    return Serve(backend_, context, [&] { return backend_.engine.Await(event); });
+  }
+
   const Backend& backend_;
 };
 

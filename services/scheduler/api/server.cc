@@ -17,13 +17,19 @@ struct GrpcServer final : ApiServer {
     if (server != nullptr) server->Shutdown(std::chrono::system_clock::now());
   }
 
+  void SetLeading(bool is_leading) override {
+    for (const char* name : {"Cluster", "File", "Job", "Node", "Store", "Worker"}) {
+      server->GetHealthCheckService()->SetServingStatus(fmt::format("stoker.v1.{}Service", name), is_leading);
+    }
+  }
+
   std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<grpc::Server> server;
 };
 
 }  // namespace
 
-absl::Status Authenticate(const Backend& backend, const grpc::ServerContextBase& context) {
+absl::Status CheckCall(const Backend& backend, const grpc::ServerContextBase& context) {
   constexpr absl::string_view kScheme = "Bearer ";
   const auto header = context.client_metadata().find("authorization");
   if (header == context.client_metadata().end()) {
@@ -33,7 +39,7 @@ absl::Status Authenticate(const Backend& backend, const grpc::ServerContextBase&
   const std::string value(header->second.begin(), header->second.end());
   if (absl::StartsWithIgnoreCase(value, kScheme) &&
       SecretsEqual(value.substr(kScheme.size()), backend.token)) {
-    return absl::OkStatus();
+    return backend.engine.Standing();
   }
   return absl::UnauthenticatedError("the scheduler refused the token\nhint: check STOKER_TOKEN");
 }
@@ -47,7 +53,7 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Backend& backe
   RETURN_IF_ERROR(rpc::Listen(builder, address, insecure));
 
   auto result = std::make_unique<GrpcServer>();
-  for (const auto make : {NewFileService, NewJobService, NewNodeService, NewWorkerService}) {
+  for (const auto make : {NewClusterService, NewFileService, NewJobService, NewNodeService, NewStoreService, NewWorkerService}) {
     builder.RegisterService(result->services.emplace_back(make(backend)).get());
   }
   result->server = builder.BuildAndStart();
@@ -55,10 +61,7 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Backend& backe
     return Refused(
         "cannot listen on {}\nhint: the port may be in use; choose another with --listen", address);
   }
-  for (const char* name : {"FileService", "JobService", "NodeService", "WorkerService"}) {
-    result->server->GetHealthCheckService()->SetServingStatus(std::string("stoker.v1.") + name,
-                                                              true);
-  }
+  result->SetLeading(false);
   return result;
 }
 

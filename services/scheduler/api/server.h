@@ -14,6 +14,9 @@ class ApiServer {
                                                           const std::string& address,
                                                           bool insecure);
   virtual ~ApiServer() = default;
+
+  // Clients find the leader by the health of its services.
+  virtual void SetLeading(bool is_leading) = 0;
 };
 
 }  // namespace stoker::scheduler

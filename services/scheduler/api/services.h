@@ -11,18 +11,21 @@
 
 namespace stoker::scheduler {
 
+std::unique_ptr<grpc::Service> NewClusterService(const Backend& backend);
 std::unique_ptr<grpc::Service> NewFileService(const Backend& backend);
 std::unique_ptr<grpc::Service> NewJobService(const Backend& backend);
 std::unique_ptr<grpc::Service> NewNodeService(const Backend& backend);
+std::unique_ptr<grpc::Service> NewStoreService(const Backend& backend);
 std::unique_ptr<grpc::Service> NewWorkerService(const Backend& backend);
 
-absl::Status Authenticate(const Backend& backend, const grpc::ServerContextBase& context);
+// OK if the caller has the token, and this scheduler leads.
+absl::Status CheckCall(const Backend& backend, const grpc::ServerContextBase& context);
 
 // Every handler's body runs through here, so none can forget the token.
 template <typename Body>
 grpc::Status Serve(const Backend& backend, const grpc::ServerContextBase* context,
                    const Body& body) {
-  const absl::Status allowed = Authenticate(backend, *context);
+  const absl::Status allowed = CheckCall(backend, *context);
   return rpc::ToGrpc(allowed.ok() ? body() : allowed);
 }
 

@@ -7,6 +7,7 @@
 #include "libs/spec/validate.h"
 #include "libs/storage/layout.h"
 #include "libs/storage/manifest.h"
+#include "libs/storage/object_cache.h"
 
 namespace stoker::scheduler {
 namespace {
@@ -15,7 +16,10 @@ constexpr size_t kMaxRequestIdLength = 128;
 
 absl::Status CheckUploaded(storage::ObjectStore& store, const std::string& path,
                            const std::string& sha256) {
-  if (IsSha256(sha256) && store.Size(storage::InputKey(sha256)).ok()) return absl::OkStatus();
+  if (IsSha256(sha256)) {
+    absl::Status found = store.Size(storage::InputKey(sha256)).status();
+    if (!absl::IsNotFound(found)) return found;
+  }
   return Invalid(
       "`{}` is listed under `inputs`, but this cluster does not have its contents\n"
       "hint: remove that entry, and the CLI sends the file anew",
@@ -42,9 +46,28 @@ absl::Status CheckInputs(storage::ObjectStore& store, const v1::JobSpec& job) {
 
   const auto manifest =
       storage::ReadManifest(store, storage::InputKey(job.inputs().at(job.workdir())));
-  if (!manifest.ok()) return Invalid("`workdir`: {}", MessageOf(manifest.status()));
+  if (absl::IsDataLoss(manifest.status())) return Invalid("`workdir`: {}", MessageOf(manifest.status()));
+  RETURN_IF_ERROR(manifest);
   for (const v1::FileEntry& file : manifest->files()) {
     RETURN_IF_ERROR(CheckUploaded(store, file.path(), file.sha256()));
+  }
+  return absl::OkStatus();
+}
+
+// The places that the job names, which workers reach with credentials of their own.
+absl::Status CheckStorage(Stores& stores, const v1::JobSpec& asked) {
+  if (!asked.checkpoint().to().empty()) {
+    RETURN_IF_ERROR(stores.CheckAllowed("checkpoint.to", asked.checkpoint().to()));
+    v1::Job job;
+    *job.mutable_spec() = asked;
+    RETURN_IF_ERROR(Within("`checkpoint.to`", stores.ForCheckpointsOf(job).status()));
+  }
+  for (const std::string& path : plan::DataFiles(asked.train())) {
+    if (!spec::IsInS3(path)) continue;
+    RETURN_IF_ERROR(stores.CheckAllowed("train.data", path));
+    const absl::Status found = storage::CheckObjectsExist(path);
+    if (absl::IsNotFound(found)) return Invalid("`train.data`: {}", MessageOf(found));
+    RETURN_IF_ERROR(Within("`train.data`", found));
   }
   return absl::OkStatus();
 }
@@ -60,13 +83,14 @@ absl::StatusOr<Submission> CheckSubmission(const Backend& backend,
     return Invalid("{}", problem->message);
   v1::JobSpec job = request.spec();
   spec::FillDefaults(job);
-  RETURN_IF_ERROR(CheckInputs(backend.store, job));
+  ASSIGN_OR_RETURN(const Stores::Store store, backend.stores.Main());
+  RETURN_IF_ERROR(CheckInputs(*store, job));
+  RETURN_IF_ERROR(CheckStorage(backend.stores, job));
 
   if (job.has_train()) {
     RETURN_IF_ERROR(plan::CheckData(job.train(), [&](const std::string& path) {
-      if (spec::IsRelative(path))
-        return backend.store.LocalPath(storage::InputKey(job.inputs().at(path)));
-      return backend.shared_files ? std::optional<Path>(path) : std::nullopt;
+      if (spec::IsRelative(path)) return store->LocalPath(storage::InputKey(job.inputs().at(path)));
+      return backend.shared_files && !spec::IsInS3(path) ? std::optional<Path>(path) : std::nullopt;
     }));
   } else if (std::error_code ignored; backend.shared_files && job.workdir().starts_with('/') &&
                                       !std::filesystem::is_directory(job.workdir(), ignored)) {

@@ -52,13 +52,12 @@ class WorkerStream final : public Reactor,
 
   // The next read starts only now, so reports cannot pile up behind a slow Redis.
   void OnObserved(const std::string& node, const absl::Status& status) {
-    if (status.ok()) {
-      node_ = node;
-      if (hub_.Attach(node, shared_from_this())) Log("{} has connected", node);
-    } else if (!absl::IsUnavailable(status)) {
-      Warn("{} was refused: {}", node, MessageOf(status));
+    if (!status.ok()) {
+      if (!absl::IsUnavailable(status)) Warn("{} was refused: {}", node, MessageOf(status));
       return End(status);
     }
+    node_ = node;
+    if (hub_.Attach(node, shared_from_this())) Log("{} has connected", node);
     ReadNext();
   }
 
@@ -96,7 +95,7 @@ class WorkerService final : public v1::WorkerService::CallbackService {
 
   Reactor* Join(grpc::CallbackServerContext* context) override {
     const auto stream = std::make_shared<WorkerStream>(backend_);
-    stream->Begin(Authenticate(backend_, *context));
+    stream->Begin(CheckCall(backend_, *context));
     return stream.get();
   }
 

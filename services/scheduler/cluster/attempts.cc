@@ -1,156 +1,235 @@
 // An attempt's life, from its placement to what its end means for the job.
 
+#include <fmt/core.h>
+
 #include "libs/base/units.h"
 #include "libs/spec/proto_time.h"
+#include "services/scheduler/cluster/checkpoints.h"
 #include "services/scheduler/cluster/cluster.h"
+#include "services/scheduler/cluster/endings.h"
+#include "services/scheduler/cluster/orders.h"
 
 namespace stoker::scheduler {
 namespace {
 
-v1::Attempt& MutableAttempt(v1::Job& job) { return *job.mutable_attempts()->rbegin(); }
-
-// Of two reasons to stop, the one that keeps the job from running for longer stands.
-int Weight(v1::EndReason reason) {
-  constexpr std::array kOrder = {v1::END_REASON_UNSPECIFIED, v1::END_REASON_DRAINED,
-                                 v1::END_REASON_PREEMPTED,   v1::END_REASON_STALLED,
-                                 v1::END_REASON_HELD,        v1::END_REASON_TIME_LIMIT,
-                                 v1::END_REASON_CANCELLED};
-  return static_cast<int>(std::ranges::find(kOrder, reason) - kOrder.begin());
+void SetOutcome(v1::Attempt& attempt, int rank, const v1::Outcome& outcome, absl::Time exit_time) {
+  v1::Replica& replica = *attempt.mutable_replicas(rank);
+  *replica.mutable_outcome() = outcome;
+  if (replica.has_exit_time()) return;
+  *replica.mutable_exit_time() = ToProto(std::max(exit_time, FromProto(attempt.start_time())));
 }
 
-std::string StopInWords(const v1::JobSpec& spec, v1::EndReason reason) {
-  switch (reason) {
-    case v1::END_REASON_DRAINED:
-      return "its worker was shut down";
-    case v1::END_REASON_STALLED:
-      return "stalled: it reported no step for " + SpellDuration(FromProto(spec.stall_timeout()));
-    case v1::END_REASON_TIME_LIMIT:
-      return "reached its time limit of " + SpellDuration(FromProto(spec.time_limit()));
-    case v1::END_REASON_HELD:
-      return "held";
-    case v1::END_REASON_CANCELLED:
-      return "cancelled";
-    default:
-      return "preempted";
+// This changes all the time and comes again in every report, so it alone causes no write.
+void NoteProgress(JobEntry& entry, absl::Time now) {
+  const v1::Progress* of_lowest_rank = nullptr;
+  int64_t step_lines = 0;
+  for (const ShareEntry& share : entry.shares) {
+    for (const v1::ReplicaReport& replica : share.report.replicas()) {
+      step_lines += replica.step_lines();
+      if (of_lowest_rank == nullptr && replica.has_progress()) of_lowest_rank = &replica.progress();
+    }
   }
+  if (of_lowest_rank == nullptr) return;
+  if (std::exchange(entry.step_lines, step_lines) != step_lines ||
+      entry.last_step_time == absl::InfiniteFuture()) {
+    entry.last_step_time = now;
+  }
+  entry.job.mutable_progress()->MergeFrom(*of_lowest_rank);
+  entry.job.mutable_progress()->set_step(of_lowest_rank->step());
 }
 
-absl::Duration TimeUsed(const v1::Job& job, absl::Time now) {
-  const v1::Replica& replica = CurrentReplica(job);
-  const absl::Time end = replica.has_exit_time() ? FromProto(replica.exit_time()) : now;
-  return FromProto(job.time_used()) +
-         std::max(absl::ZeroDuration(), end - FromProto(CurrentAttempt(job).start_time()));
+std::string Obstacle(const JobEntry& entry) {
+  for (const ShareEntry& share : entry.shares) {
+    const std::string& obstacle = share.report.obstacle();
+    if (obstacle.empty() || IsLost(entry.job, share)) continue;
+    return entry.shares.size() == 1 ? obstacle : fmt::format("on {}: {}", share.node, obstacle);
+  }
+  return "";
 }
 
 }  // namespace
 
 void Cluster::Start(const Placement& placement, absl::Time now) {
   JobEntry& entry = state_.jobs.at(placement.job);
-  entry.last_step_time = absl::InfiniteFuture();
-  v1::Attempt& attempt = *entry.job.add_attempts();
-  attempt.set_number(entry.job.attempts_size());
+  v1::Job& job = entry.job;
+  // After a restore, a checkpoint may be of an attempt that the record lacks.
+  const int32_t last = std::max(job.attempts().empty() ? 0 : LastAttempt(job).number(),
+                                job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->attempt());
+  v1::Attempt& attempt = *job.add_attempts();
+  attempt.set_number(last + 1);
   attempt.set_uid(NewUid());
   *attempt.mutable_start_time() = ToProto(now);
-  v1::Replica& replica = *attempt.add_replicas();
-  replica.set_node(placement.node);
-  replica.mutable_gpus()->Assign(placement.gpus.begin(), placement.gpus.end());
-  replica.set_cpus(placement.demand.cpus);
-  replica.set_memory_bytes(placement.demand.memory_bytes);
-
-  state_.nodes.at(placement.node).jobs.insert(placement.job);
-  nodes_to_order_.insert(placement.node);
-  Move(entry.job, v1::JOB_STATE_PREPARING, "", now);
+  attempt.mutable_replicas()->Assign(placement.replicas.begin(), placement.replicas.end());
+  Move(job, v1::JOB_STATE_PREPARING, "", now);
+  Occupy(entry, now);
+  OrderAllNodesOf(entry);
 }
 
-void Cluster::Stop(v1::Job& job, v1::EndReason reason, absl::Time now) {
-  if (Weight(reason) <= Weight(CurrentAttempt(job).stop_reason())) return;
-  MutableAttempt(job).set_stop_reason(reason);
-  nodes_to_order_.insert(CurrentReplica(job).node());
-  Move(job, v1::JOB_STATE_STOPPING, StopInWords(job.spec(), reason), now);
+void Cluster::Occupy(JobEntry& entry, absl::Time now) {
+  entry.shares.clear();
+  for (const v1::Replica& replica : LastAttempt(entry.job).replicas()) {
+    if (entry.shares.empty() || entry.shares.back().node != replica.node()) {
+      entry.shares.push_back({.node = replica.node(), .first_rank = replica.rank()});
+      if (!replica.has_end_time()) NodeNamed(replica.node(), now).jobs.insert(entry.job.id());
+    }
+    ++entry.shares.back().replicas;
+  }
+  entry.directive = DirectiveFor(entry);
+  entry.checkpoint_to_store.clear();
+  entry.last_step_time = absl::InfiniteFuture();
+}
+
+void Cluster::OrderAllNodesOf(const JobEntry& entry) {
+  for (const ShareEntry& share : entry.shares) {
+    if (!IsLost(entry.job, share)) nodes_to_order_.insert(share.node);
+  }
+}
+
+void Cluster::Stop(JobEntry& entry, v1::EndReason reason, std::string words, absl::Time now) {
+  v1::Attempt& attempt = MutableLastAttempt(entry.job);
+  if (!Outweighs(reason, attempt.stop_reason())) return;
+  attempt.set_stop_reason(reason);
+  attempt.set_reason(words);
+  Move(entry.job, v1::JOB_STATE_STOPPING, std::move(words), now);
+  jobs_to_review_.insert(entry.job.id());
 }
 
 void Cluster::EnforceLimits(JobEntry& entry, absl::Time now) {
-  v1::Job& job = entry.job;
-  if (CurrentReplica(job).has_exit_time()) return;
-  if (job.spec().has_time_limit() && TimeUsed(job, now) >= FromProto(job.spec().time_limit())) {
-    Stop(job, v1::END_REASON_TIME_LIMIT, now);
+  const v1::Job& job = entry.job;
+  if (HasExited(LastAttempt(job))) return;
+  // On a node that is down it may have ended in time, which the next report will tell.
+  for (const ShareEntry& share : entry.shares) {
+    if (!IsLost(job, share) && !state_.nodes.at(share.node).is_connected) return;
+  }
+  const absl::Duration limit = FromProto(job.spec().time_limit());
+  if (job.spec().has_time_limit() &&
+      FromProto(job.time_used()) + RunTime(LastAttempt(job), now) >= limit) {
+    Stop(entry, v1::END_REASON_TIME_LIMIT, "reached its time limit of " + SpellDuration(limit), now);
   } else if (job.state() == v1::JOB_STATE_RUNNING &&
              now - entry.last_step_time >= FromProto(job.spec().stall_timeout())) {
-    Stop(job, v1::END_REASON_STALLED, now);
+    Stop(entry, v1::END_REASON_STALLED, StallInWords(entry), now);
   }
 }
 
-void Cluster::Update(JobEntry& entry, const v1::ReplicaReport& report, absl::Time now) {
-  v1::Job& job = entry.job;
-  v1::Attempt& attempt = MutableAttempt(job);
-  v1::Replica& replica = *attempt.mutable_replicas(0);
-  entry.last_report_time = now;
+void Cluster::Update(JobEntry& entry, ShareEntry& share, const v1::ShareReport& report,
+                     absl::Time now) {
+  share.report = report;
+  share.report.clear_job();
+  share.report_time = now;
+  jobs_to_review_.insert(entry.job.id());
 
-  // These change all the time and come again in every report, so they alone cause no write.
-  replica.set_peak_memory_bytes(std::max(replica.peak_memory_bytes(), report.peak_memory_bytes()));
-  if (report.has_progress()) {
-    if (std::exchange(entry.step_lines, report.step_lines()) != report.step_lines() ||
-        entry.last_step_time == absl::InfiniteFuture()) {
-      entry.last_step_time = now;
+  v1::Attempt& attempt = MutableLastAttempt(entry.job);
+  for (int i = 0; i < share.replicas; ++i) {
+    const v1::ReplicaReport& news = report.replicas(i);
+    v1::Replica& replica = *attempt.mutable_replicas(share.first_rank + i);
+    replica.set_peak_memory_bytes(std::max(replica.peak_memory_bytes(), news.peak_memory_bytes()));
+    if (news.pid() != 0 && replica.pid() == 0) {
+      replica.set_pid(news.pid());
+      changed_jobs_.insert(entry.job.id());
     }
-    job.mutable_progress()->MergeFrom(report.progress());
-    job.mutable_progress()->set_step(report.progress().step());
+    // A success can still turn into a failure, where its output cannot be stored.
+    if (news.has_outcome() && news.outcome().end_reason() != replica.outcome().end_reason()) {
+      const v1::Outcome& outcome = news.outcome();
+      SetOutcome(attempt, replica.rank(), outcome,
+                 outcome.has_exit_time() ? std::min(now, FromProto(outcome.exit_time())) : now);
+      changed_jobs_.insert(entry.job.id());
+      needs_pass_ = true;
+    }
+  }
+  const auto node_rank = static_cast<int32_t>(&share - entry.shares.data());
+  if (report.has_output() && std::ranges::count(attempt.output_parts(), node_rank) == 0) {
+    attempt.add_output_parts(node_rank);
+    std::sort(attempt.mutable_output_parts()->begin(), attempt.mutable_output_parts()->end());
+  }
+}
+
+void Cluster::Lose(JobEntry& entry, ShareEntry& share, const std::string& reason, absl::Time now) {
+  const bool is_durable = share.report.phase() == v1::SHARE_PHASE_DONE && !HasUncommitted(entry.job, share);
+  share.report.clear_staged_checkpoints();
+  v1::Outcome lost;
+  lost.set_end_reason(v1::END_REASON_NODE_LOST);
+  lost.set_reason(reason);
+
+  v1::Attempt& attempt = MutableLastAttempt(entry.job);
+  for (int rank = share.first_rank; rank < share.first_rank + share.replicas; ++rank) {
+    const v1::Replica& replica = attempt.replicas(rank);
+    if (!replica.has_outcome() ||
+        (!is_durable && replica.outcome().end_reason() == v1::END_REASON_SUCCEEDED)) {
+      // Only the time in which it is known to have run counts against its limit.
+      SetOutcome(attempt, rank, lost, share.report_time);
+    }
+    *attempt.mutable_replicas(rank)->mutable_end_time() = ToProto(now);
+  }
+  NodeEntry& node = state_.nodes.at(share.node);
+  node.jobs.erase(entry.job.id());
+  RefreshState(node);
+  changed_jobs_.insert(entry.job.id());
+  jobs_to_review_.insert(entry.job.id());
+  needs_pass_ = true;
+}
+
+void Cluster::Review(JobEntry& entry, absl::Time now) {
+  v1::Job& job = entry.job;
+  v1::Attempt& attempt = MutableLastAttempt(job);
+  NoteProgress(entry, now);
+  if (CommitStored(entry, now)) {
+    changed_jobs_.insert(job.id());
+    effects_.to_sweep.insert(job.id());
   }
   attempt.clear_pending_checkpoint();
-  if (report.has_pending_checkpoint()) {
-    *attempt.mutable_pending_checkpoint() = report.pending_checkpoint();
+  if (auto pending = NewestPending(entry)) *attempt.mutable_pending_checkpoint() = *std::move(pending);
+
+  const auto is_over = [&](const ShareEntry& share) {
+    return IsLost(job, share) || share.report.phase() == v1::SHARE_PHASE_DONE;
+  };
+  if (std::ranges::all_of(entry.shares, is_over) && !attempt.has_pending_checkpoint()) {
+    return End(entry, now);
   }
 
-  if (report.pid() != 0 && replica.pid() == 0) {
-    replica.set_pid(report.pid());
-    changed_jobs_.insert(job.id());
-  }
-  if (report.phase() >= v1::REPLICA_PHASE_RUNNING && job.state() == v1::JOB_STATE_PREPARING) {
+  const auto has_started = [](const v1::Replica& replica) {
+    return replica.pid() != 0 || replica.has_outcome();
+  };
+  if (job.state() == v1::JOB_STATE_PREPARING && std::ranges::all_of(attempt.replicas(), has_started)) {
     Move(job, v1::JOB_STATE_RUNNING, "", now);
   }
-  job.set_reason(report.obstacle().empty() && job.state() == v1::JOB_STATE_STOPPING
-                     ? StopInWords(job.spec(), attempt.stop_reason())
-                     : report.obstacle());
-  for (const v1::Checkpoint& checkpoint : report.stored_checkpoints()) Commit(job, checkpoint, now);
-  if (report.phase() >= v1::REPLICA_PHASE_EXITED && !replica.has_exit_time()) {
-    const v1::Outcome& outcome = report.outcome();
-    const absl::Time exit_time = outcome.has_exit_time() ? FromProto(outcome.exit_time()) : now;
-    *replica.mutable_exit_time() =
-        ToProto(std::min(now, std::max(exit_time, FromProto(attempt.start_time()))));
-    changed_jobs_.insert(job.id());
-    needs_pass_ = true;
+  if (attempt.stop_reason() == v1::END_REASON_UNSPECIFIED && !HasExited(attempt)) {
+    if (const std::optional<v1::Outcome> failure = FirstFailure(attempt)) {
+      const bool is_lost = failure->end_reason() == v1::END_REASON_NODE_LOST;
+      Stop(entry, is_lost ? v1::END_REASON_NODE_LOST : v1::END_REASON_FAILED, failure->reason(), now);
+    }
   }
-  if (report.phase() == v1::REPLICA_PHASE_DONE) {
-    attempt.set_has_output(report.has_output());
-    End(job, report.outcome(), now);
-  }
+  const std::string obstacle = Obstacle(entry);
+  job.set_reason(obstacle.empty() ? attempt.reason() : obstacle);
+
+  const v1::Directive directive = DirectiveFor(entry);
+  std::string to_store = ChooseToStore(entry);
+  if (directive != entry.directive || to_store != entry.checkpoint_to_store) OrderAllNodesOf(entry);
+  entry.directive = directive;
+  entry.checkpoint_to_store = std::move(to_store);
 }
 
-void Cluster::Commit(v1::Job& job, const v1::Checkpoint& checkpoint, absl::Time now) {
-  auto& kept = *job.mutable_checkpoints();
-  if (!kept.empty() && checkpoint.key() <= kept.rbegin()->key()) return;
-  *kept.Add() = checkpoint;
-  kept.rbegin()->set_durable(true);
-  *kept.rbegin()->mutable_commit_time() = ToProto(now);
-  kept.DeleteSubrange(0, std::max(0, kept.size() - job.spec().checkpoint().keep()));
-  changed_jobs_.insert(job.id());
-  effects_.rotated.insert(job.id());
-}
+void Cluster::End(JobEntry& entry, absl::Time now) {
+  v1::Job& job = entry.job;
+  v1::Attempt& attempt = MutableLastAttempt(job);
+  OrderAllNodesOf(entry);
+  for (const ShareEntry& share : std::exchange(entry.shares, {})) {
+    if (IsLost(job, share)) continue;
+    NodeEntry& node = state_.nodes.at(share.node);
+    node.jobs.erase(job.id());
+    node.attempts_to_discard.insert(attempt.uid());
+    RefreshState(node);
+  }
 
-void Cluster::End(v1::Job& job, const v1::Outcome& outcome, absl::Time now) {
-  v1::Attempt& attempt = MutableAttempt(job);
-  // The order to stop decides, not the exit code: a program that saves on SIGTERM exits with 0.
-  const bool was_stopped = attempt.stop_reason() != v1::END_REASON_UNSPECIFIED;
-  attempt.set_end_reason(was_stopped ? attempt.stop_reason() : outcome.end_reason());
-  attempt.set_reason(was_stopped ? StopInWords(job.spec(), attempt.stop_reason())
-                                 : outcome.reason());
+  const v1::Outcome verdict = Verdict(job);
+  attempt.set_end_reason(verdict.end_reason());
+  attempt.set_reason(verdict.reason());
   *attempt.mutable_end_time() = ToProto(now);
+  for (v1::Replica& replica : *attempt.mutable_replicas()) {
+    if (!replica.has_end_time()) *replica.mutable_end_time() = ToProto(now);
+  }
   attempt.clear_pending_checkpoint();
-  job.set_exit_code(outcome.exit_code());
-  *job.mutable_time_used() = ToProto(TimeUsed(job, now));
-
-  state_.nodes.at(CurrentReplica(job).node()).jobs.erase(job.id());
-  nodes_to_order_.insert(CurrentReplica(job).node());
+  job.set_exit_code(verdict.exit_code());
+  *job.mutable_time_used() = ToProto(FromProto(job.time_used()) + RunTime(attempt, now));
   effects_.ended_attempts.push_back(attempt.end_reason());
 
   switch (attempt.end_reason()) {
@@ -169,7 +248,7 @@ void Cluster::End(v1::Job& job, const v1::Outcome& outcome, absl::Time now) {
     default:
       break;
   }
-  if (!outcome.would_repeat() && job.retries_used() < job.spec().retries()) {
+  if (!verdict.would_repeat() && job.retries_used() < job.spec().retries()) {
     job.set_retries_used(job.retries_used() + 1);
     return Move(job, v1::JOB_STATE_QUEUED, "", now);
   }

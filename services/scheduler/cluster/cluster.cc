@@ -5,6 +5,7 @@
 #include "libs/spec/job_state.h"
 #include "libs/spec/proto_time.h"
 #include "libs/spec/schema.h"
+#include "services/scheduler/cluster/orders.h"
 #include "services/scheduler/policy/admission.h"
 
 namespace stoker::scheduler {
@@ -16,34 +17,59 @@ absl::Status WrongState(const v1::Job& job, std::string_view rule) {
   return Refused("job {} {}, and {}", job.id(), StateInWords(job.state()), rule);
 }
 
-std::string Explain(const Wait& wait) {
+std::string Explain(const Wait& wait, int replicas) {
   switch (wait.cause) {
     case Wait::Cause::kBusy:
-      return "waiting for " + Describe(wait.demand);
+      return replicas == 1 ? "waiting for " + Describe(wait.demand)
+                           : fmt::format("waiting for room for {} replicas with {} each", replicas,
+                                         Describe(wait.demand));
     case Wait::Cause::kReserved:
       return fmt::format("waiting behind job {}", wait.ahead);
     case Wait::Cause::kNoNodeUp:
       break;
   }
-  return "waiting for a node: none that is large enough is ready";
+  return replicas == 1 ? "waiting for a node: none that is large enough is ready"
+                       : "waiting for nodes: those that are ready cannot hold all its replicas";
+}
+
+// Just enough to take it out of the indexes, and to find its files.
+v1::Job Tombstone(const v1::Job& job) {
+  v1::Job tombstone;
+  tombstone.set_deleted(true);
+  tombstone.set_id(job.id());
+  tombstone.set_uid(job.uid());
+  tombstone.set_state(job.state());
+  tombstone.set_user(job.user());
+  tombstone.set_request_id(job.request_id());
+  tombstone.mutable_spec()->set_name(job.spec().name());
+  tombstone.mutable_spec()->set_queue(job.spec().queue());
+  tombstone.mutable_spec()->mutable_checkpoint()->set_to(job.spec().checkpoint().to());
+  return tombstone;
 }
 
 }  // namespace
 
 Cluster::Cluster(Records records, ClusterOptions options, absl::Time now)
-    : options_(std::move(options)), random_(options_.seed) {
+    : options_(std::move(options)), random_(options_.seed), settled_time_(now + kSettlingTime) {
   state_.uid = records.cluster_uid;
+  state_.former_uid = records.former_cluster_uid;
   state_.next_job_id = records.next_job_id;
   for (const v1::Node& node : records.nodes) {
-    state_.nodes[node.name()] = {.node = node, .last_heard = now};
+    state_.nodes[node.name()] = {.node = node,
+                                 .last_heard = now,
+                                 .is_unaccounted = node.state() != v1::NODE_STATE_DOWN};
   }
   for (v1::Job& record : records.jobs) {
-    const v1::Job& job = Insert(MakeEntry(std::move(record))).job;
-    if (job.state() == v1::JOB_STATE_QUEUED) state_.queue.insert(QueuePlace::Of(job));
-    if (IsPlaced(job.state())) state_.nodes[CurrentReplica(job).node()].jobs.insert(job.id());
+    JobEntry& entry = Insert(MakeEntry(std::move(record)));
+    if (entry.job.state() == v1::JOB_STATE_QUEUED) state_.queue.insert(QueuePlace::Of(entry.job));
+    if (IsPlaced(entry.job.state())) Occupy(entry, now);
   }
-  std::erase_if(state_.nodes, [](const auto& named) { return HasLeft(named.second); });
-  for (auto& [name, entry] : state_.nodes) entry.node.set_state(v1::NODE_STATE_DOWN);
+  for (const v1::Node& node : records.nodes) {
+    NodeEntry& entry = state_.nodes.at(node.name());
+    const bool has_left =
+        node.state() == v1::NODE_STATE_DRAINING && !node.drained() && entry.jobs.empty();
+    has_left ? Forget(node.name()) : RefreshState(entry);
+  }
 }
 
 JobEntry& Cluster::Insert(JobEntry&& entry) {
@@ -68,10 +94,17 @@ const v1::Job* Cluster::FindRequest(const std::string& user, const std::string& 
 
 std::string Cluster::NewUid() { return fmt::format("{:016x}", random_()); }
 
+bool Cluster::IsSettling(absl::Time now) const {
+  return now < settled_time_ && std::ranges::any_of(state_.nodes, [](const auto& named) {
+           return named.second.is_unaccounted;
+         });
+}
+
 absl::StatusOr<JobId> Cluster::Submit(Submission submission, absl::Time now) {
   if (const v1::Job* first = FindRequest(submission.user, submission.request_id)) {
     return first->id();
   }
+  if (IsSettling(now)) return absl::AbortedError("the scheduler is waiting for its workers");
   ASSIGN_OR_RETURN(JobEntry entry, Admit(state_, std::move(submission.spec)));
   v1::Job& job = entry.job;
   job.set_id(state_.next_job_id);
@@ -91,32 +124,45 @@ void Cluster::Move(v1::Job& job, v1::JobState state, std::string reason, absl::T
   job.set_state(state);
   job.set_reason(state == v1::JOB_STATE_QUEUED ? kInQueue : std::move(reason));
   job.clear_end_time();
-  if (HasEnded(state)) *job.mutable_end_time() = ToProto(now);
+  if (HasEnded(state)) {
+    *job.mutable_end_time() = ToProto(now);
+    effects_.to_sweep.insert(job.id());
+  }
   changed_jobs_.insert(job.id());
   effects_.moved.insert(job.id());
   needs_pass_ = true;
 }
 
-absl::Status Cluster::StopFor(v1::Job& job, v1::EndReason reason, absl::Time now) {
-  if (job.state() == v1::JOB_STATE_RUNNING && CurrentReplica(job).has_exit_time()) {
+absl::Status Cluster::StopFor(JobEntry& entry, v1::EndReason reason, std::string words,
+                              absl::Time now) {
+  const v1::Job& job = entry.job;
+  if (job.state() == v1::JOB_STATE_RUNNING && HasExited(LastAttempt(job))) {
     return Refused("job {} has exited already, and its files are being stored", job.id());
   }
-  if (const v1::EndReason earlier = CurrentAttempt(job).stop_reason();
+  if (const v1::EndReason earlier = LastAttempt(job).stop_reason();
       earlier == v1::END_REASON_CANCELLED || earlier == v1::END_REASON_TIME_LIMIT) {
     return Refused("job {} is stopping for good: {}", job.id(), job.reason());
   }
-  Stop(job, reason, now);
+  Stop(entry, reason, std::move(words), now);
   return absl::OkStatus();
 }
 
 absl::Status Cluster::Control(JobId id, Action action, absl::Time now) {
-  if (Find(id) == nullptr) return NotFound("there is no job {}", id);
-  v1::Job& job = state_.jobs.at(id).job;
+  if (Find(id) == nullptr || Find(id)->deleted()) return NoSuchJob(id);
+  JobEntry& entry = state_.jobs.at(id);
+  RETURN_IF_ERROR(Perform(entry, action, now));
+  *entry.job.mutable_control_time() = ToProto(now);
+  changed_jobs_.insert(id);
+  return absl::OkStatus();
+}
+
+absl::Status Cluster::Perform(JobEntry& entry, Action action, absl::Time now) {
+  v1::Job& job = entry.job;
   const v1::JobState state = job.state();
   switch (action) {
     case Action::kCancel:
       if (IsPlaced(state)) {
-        Stop(job, v1::END_REASON_CANCELLED, now);
+        Stop(entry, v1::END_REASON_CANCELLED, "cancelled", now);
       } else if (!HasEnded(state)) {
         Move(job, v1::JOB_STATE_CANCELLED, "cancelled", now);
       } else if (state != v1::JOB_STATE_CANCELLED) {
@@ -124,69 +170,93 @@ absl::Status Cluster::Control(JobId id, Action action, absl::Time now) {
       }
       break;
     case Action::kHold:
-      if (IsPlaced(state)) return StopFor(job, v1::END_REASON_HELD, now);
+      if (IsPlaced(state)) return StopFor(entry, v1::END_REASON_HELD, "held", now);
       if (HasEnded(state)) return WrongState(job, "can no longer be held");
       Move(job, v1::JOB_STATE_HELD, "", now);
       break;
     case Action::kRelease:
       if (state == v1::JOB_STATE_HELD) {
         Move(job, v1::JOB_STATE_QUEUED, "", now);
-      } else if (IsPlaced(state) && CurrentAttempt(job).stop_reason() == v1::END_REASON_HELD) {
+      } else if (IsPlaced(state) && LastAttempt(job).stop_reason() == v1::END_REASON_HELD) {
         // Its process has had the signal, so it goes on stopping, and then queues.
-        job.mutable_attempts()->rbegin()->clear_stop_reason();
-        Stop(job, v1::END_REASON_PREEMPTED, now);
+        MutableLastAttempt(job).clear_stop_reason();
+        Stop(entry, v1::END_REASON_PREEMPTED, "preempted", now);
       } else {
         return WrongState(job, "only a held job can be released");
       }
       break;
     case Action::kPreempt:
       if (!IsPlaced(state)) return WrongState(job, "only a running job can be preempted");
-      return StopFor(job, v1::END_REASON_PREEMPTED, now);
+      return StopFor(entry, v1::END_REASON_PREEMPTED, "preempted", now);
     case Action::kRetry:
       if (state != v1::JOB_STATE_FAILED && state != v1::JOB_STATE_CANCELLED) {
         return WrongState(job, "only a failed or cancelled job can be retried");
       }
-      RETURN_IF_ERROR(CheckFits(state_, state_.jobs.at(id)));
+      RETURN_IF_ERROR(CheckFits(state_, entry));
       job.clear_retries_used();
       job.clear_time_used();
       Move(job, v1::JOB_STATE_QUEUED, "", now);
+      break;
+    case Action::kDelete:
+      if (!HasEnded(state)) {
+        return WrongState(job, "only a job that has ended can be deleted\nhint: cancel it first");
+      }
+      job = Tombstone(job);
       break;
   }
   return absl::OkStatus();
 }
 
 void Cluster::Advance(absl::Time now) {
+  const auto review = [&] {
+    for (const JobId id : std::exchange(jobs_to_review_, {})) {
+      if (Find(id) != nullptr && IsPlaced(Find(id)->state())) Review(state_.jobs.at(id), now);
+    }
+  };
+  review();
   for (auto& [name, node] : state_.nodes) {
-    const bool is_silent = now - node.last_heard >= options_.node_timeout;
-    if (is_silent) SetNodeState(node, v1::NODE_STATE_DOWN);
-    for (const JobId id : std::vector(node.jobs.begin(), node.jobs.end())) {
-      if (is_silent) {
-        Lose(id, fmt::format("{} was silent for {}", name, FormatElapsed(options_.node_timeout)),
-             now);
-      } else if (node.node.state() != v1::NODE_STATE_DOWN) {
-        // On a node that is down it may have ended in time, which its next report will tell.
-        EnforceLimits(state_.jobs.at(id), now);
-      }
+    if (!node.is_given_up && now - node.last_heard >= options_.node_timeout) {
+      node.is_given_up = true;
+      node.is_connected = false;
+      node.is_unaccounted = false;
+      RefreshState(node);
+      changed_nodes_.insert(name);
+      LoseAllOn(node, fmt::format("{} was silent for {}", name, FormatElapsed(options_.node_timeout)), now);
+    }
+    for (const JobId id : node.jobs) {
+      if (JobEntry& entry = state_.jobs.at(id); entry.shares.front().node == name) EnforceLimits(entry, now);
     }
   }
-  if (!std::exchange(needs_pass_, false)) return;
+  review();
+  if (!needs_pass_ || IsSettling(now)) return;
 
   const Decisions decisions = Decide(state_);
   for (const Placement& placement : decisions.starts) Start(placement, now);
-  for (const Wait& wait : decisions.waits) state_.jobs.at(wait.job).job.set_reason(Explain(wait));
+  for (const Wait& wait : decisions.waits) {
+    v1::Job& job = state_.jobs.at(wait.job).job;
+    job.set_reason(Explain(wait, job.spec().replicas()));
+  }
+  // Those that started have made room in the next pass's view of the queue.
+  needs_pass_ = !decisions.starts.empty();
 }
 
 Effects Cluster::TakeEffects() {
   Effects effects = std::exchange(effects_, {});
-  effects.writes.cluster_uid = state_.uid;
-  effects.writes.next_job_id = state_.next_job_id;
+  effects.has_writes |= !changed_jobs_.empty() || !changed_nodes_.empty();
+  Records& writes = effects.writes;
+  writes.cluster_uid = state_.uid;
+  writes.former_cluster_uid = state_.former_uid;
+  writes.next_job_id = state_.next_job_id;
+  if (effects.has_writes) writes.version = NewUid();
   for (const std::string& name : std::exchange(changed_nodes_, {})) {
-    effects.writes.nodes.push_back(state_.nodes.at(name).node);
+    const auto node = state_.nodes.find(name);
+    node == state_.nodes.end() ? writes.removed_nodes.push_back(name)
+                               : writes.nodes.push_back(node->second.node);
   }
   for (const std::string& name : std::exchange(nodes_to_order_, {})) {
-    effects.orders[name] = OrdersFor(state_.nodes.at(name));
+    effects.orders[name] = OrdersFor(state_, state_.nodes.at(name), options_.store_root);
   }
-  for (const JobId id : changed_jobs_) effects.writes.jobs.push_back(*Find(id));
+  for (const JobId id : changed_jobs_) writes.jobs.push_back(*Find(id));
 
   changed_jobs_.merge(std::exchange(recalled_jobs_, {}));
   for (const JobId id : std::exchange(changed_jobs_, {})) {
@@ -196,6 +266,10 @@ Effects Cluster::TakeEffects() {
     }
   }
   return effects;
+}
+
+absl::Status NoSuchJob(JobId id) {
+  return NotFound("there is no job {}\nhint: see `stoker jobs --all`", id);
 }
 
 }  // namespace stoker::scheduler

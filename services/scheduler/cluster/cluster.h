@@ -6,12 +6,15 @@
 #include "absl/status/statusor.h"
 #include "services/scheduler/cluster/records.h"
 #include "services/scheduler/policy/policy.h"
-#include "stoker/v1/worker.pb.h"
 
 namespace stoker::scheduler {
 
+// Redis may have gone back in time, and only the workers would know. So once the records are loaded,
+// no id is given and no attempt started until every node has reported, or for this long.
+inline constexpr absl::Duration kSettlingTime = absl::Seconds(2);
+
 struct ClusterOptions {
-  std::string store_uri;
+  std::string store_root;  // Each cluster's store is a folder below it.
   // A node that is silent for this long is given up, and its jobs are queued again.
   absl::Duration node_timeout = absl::Seconds(60);
   uint64_t seed = 0;  // For UIDs.
@@ -24,15 +27,17 @@ struct Submission {
   bool hold = false;
 };
 
-enum class Action : uint8_t { kCancel, kHold, kRelease, kPreempt, kRetry };
+enum class Action : uint8_t { kCancel, kHold, kRelease, kPreempt, kRetry, kDelete };
 
 // The caller stores `writes` first; only then may anything else here, or any reply, leave.
 struct Effects {
+  bool has_writes = false;
   Records writes;
-  std::map<std::string, v1::WorkerOrders> orders;  // By node: all that it should run.
+  std::map<std::string, v1::WorkerOrders> orders;  // By node.
   std::set<JobId> moved;                           // Jobs whose state has changed.
-  std::set<JobId> rotated;                         // Jobs that may have checkpoints to delete.
+  std::set<JobId> to_sweep;                        // Jobs that may have files to delete.
   std::vector<v1::EndReason> ended_attempts;
+  std::vector<std::string> warnings;  // For the operator.
 };
 
 // The only writer of cluster state. Events go in through its methods, and what follows from them
@@ -44,17 +49,28 @@ class Cluster {
  public:
   Cluster(Records records, ClusterOptions options, absl::Time now);
 
-  // A refused request says why, and changes nothing.
+  // A refused request says why, and changes nothing. Submit is Aborted while the cluster settles.
   absl::StatusOr<JobId> Submit(Submission submission, absl::Time now);
   absl::Status Control(JobId id, Action action, absl::Time now);
+  void Recall(v1::Job ended);
+
   absl::Status Observe(const v1::WorkerReport& report, absl::Time now);
   void Disconnect(const std::string& node);
+  // Returns the jobs that run on.
+  absl::StatusOr<std::vector<JobId>> Drain(const std::string& node, const std::string& reason,
+                                           bool force, absl::Time now);
+  absl::Status Undrain(const std::string& node);
+  absl::Status RemoveNode(const std::string& node, absl::Time now);
+
+  // A backup comes back through these, in this order. RestoreJob returns whether the job was new.
+  absl::Status RestoreIdentity(const std::string& uid, JobId next_job_id);
+  void RestoreNode(const v1::Node& node, absl::Time now);
+  absl::StatusOr<bool> RestoreJob(v1::Job job, absl::Time now);
+
   // Counts every node's and job's silence afresh from `now`.
   void Excuse(absl::Time now);
-  void Recall(v1::Job ended);
-  // Enforces the timers, and starts what can start.
+  // Acts on the reports so far, enforces the timers, and starts what can start.
   void Advance(absl::Time now);
-
   [[nodiscard]] Effects TakeEffects();
 
   const ClusterState& state() const { return state_; }
@@ -66,35 +82,59 @@ class Cluster {
   JobEntry& Insert(JobEntry&& entry);
   // Every change of state goes through here, which keeps the queue in step.
   void Move(v1::Job& job, v1::JobState state, std::string reason, absl::Time now);
-  absl::Status StopFor(v1::Job& job, v1::EndReason reason, absl::Time now);
+  absl::Status Perform(JobEntry& entry, Action action, absl::Time now);
+  absl::Status StopFor(JobEntry& entry, v1::EndReason reason, std::string words, absl::Time now);
+  bool IsSettling(absl::Time now) const;
   std::string NewUid();
 
   // Attempts, in attempts.cc.
   void Start(const Placement& placement, absl::Time now);
-  void Stop(v1::Job& job, v1::EndReason reason, absl::Time now);
-  void Update(JobEntry& entry, const v1::ReplicaReport& report, absl::Time now);
-  void Commit(v1::Job& job, const v1::Checkpoint& checkpoint, absl::Time now);
-  void End(v1::Job& job, const v1::Outcome& outcome, absl::Time now);
+  // Divides the last attempt into shares, and enters those that are not lost on their nodes.
+  void Occupy(JobEntry& entry, absl::Time now);
+  void Stop(JobEntry& entry, v1::EndReason reason, std::string words, absl::Time now);
+  void Update(JobEntry& entry, ShareEntry& share, const v1::ShareReport& report, absl::Time now);
+  void Lose(JobEntry& entry, ShareEntry& share, const std::string& reason, absl::Time now);
+  void Review(JobEntry& entry, absl::Time now);
   void EnforceLimits(JobEntry& entry, absl::Time now);
+  void End(JobEntry& entry, absl::Time now);
+  void OrderAllNodesOf(const JobEntry& entry);
 
   // Nodes, in nodes.cc.
   absl::StatusOr<NodeEntry*> Register(const v1::WorkerReport& report, absl::Time now);
-  void SetNodeState(NodeEntry& node, v1::NodeState state);
-  void Lose(JobId id, const std::string& reason, absl::Time now);
-  v1::WorkerOrders OrdersFor(const NodeEntry& node) const;
+  absl::StatusOr<NodeEntry*> FindNode(const std::string& name);
+  NodeEntry& NodeNamed(const std::string& name, absl::Time now);
+  void RefreshState(NodeEntry& node);
+  void LoseAllOn(NodeEntry& node, const std::string& reason, absl::Time now);
+  void Forget(const std::string& name);
+
+  // Attempts that the records lack or had given up, in recovery.cc.
+  void Account(NodeEntry& node, const v1::ShareReport& report, absl::Time now);
+  void Adopt(const v1::Job& placed, absl::Time now);
+  void Revive(JobEntry& entry, absl::Time now);
+  void Reinstate(JobEntry& entry, absl::Time now);
+  void Abandon(JobEntry& entry, const std::string& reason, absl::Time now);
+  void SkipIdsBelow(JobId next);
 
   ClusterOptions options_;
   ClusterState state_;
   std::map<std::pair<std::string, std::string>, JobId> requests_;
   std::mt19937_64 random_;
+  absl::Time settled_time_;
 
+  // Since the last Advance.
+  std::set<JobId> jobs_to_review_;
+  bool needs_pass_ = true;
   // Since the last TakeEffects.
   std::set<JobId> changed_jobs_;
   std::set<JobId> recalled_jobs_;
   std::set<std::string> changed_nodes_;
   std::set<std::string> nodes_to_order_;
   Effects effects_;
-  bool needs_pass_ = true;
 };
+
+absl::Status NoSuchJob(JobId id);
+
+// Invalid unless a record from a backup or a worker is one that a cluster could have written.
+absl::Status CheckRecord(const v1::Job& job);
 
 }  // namespace stoker::scheduler

@@ -1,16 +1,47 @@
-// Workers' reports, and the orders that answer them.
+// Nodes: their reports, their silence, and what operators do to them.
 
 #include "libs/base/status.h"
 #include "libs/base/text.h"
-#include "libs/spec/proto_time.h"
 #include "services/scheduler/cluster/cluster.h"
 
 namespace stoker::scheduler {
 namespace {
 
 constexpr size_t kMaxNodeNameLength = 253;
+constexpr size_t kMaxDrainReasonLength = 200;
+
+// A copy, since acting on a job may take it off the node.
+std::vector<JobId> JobsOn(const NodeEntry& node) { return {node.jobs.begin(), node.jobs.end()}; }
+
+bool IsRunningOn(const JobEntry& entry, const std::string& node) {
+  return !std::ranges::all_of(ReplicasOf(entry.job, ShareOn(entry, node)),
+                              &v1::Replica::has_exit_time);
+}
+
+bool WasStarted(const JobEntry& entry, const ShareEntry& share) {
+  return std::ranges::any_of(ReplicasOf(entry.job, share), [](const v1::Replica* replica) {
+    return replica->pid() != 0 || replica->has_outcome();
+  });
+}
 
 }  // namespace
+
+NodeEntry& Cluster::NodeNamed(const std::string& name, absl::Time now) {
+  const auto [place, is_new] = state_.nodes.try_emplace(name);
+  NodeEntry& entry = place->second;
+  if (is_new) {
+    entry.node.set_name(name);
+    entry.node.set_state(v1::NODE_STATE_DOWN);
+    entry.last_heard = now;
+  }
+  return entry;
+}
+
+absl::StatusOr<NodeEntry*> Cluster::FindNode(const std::string& name) {
+  const auto found = state_.nodes.find(name);
+  if (found != state_.nodes.end()) return &found->second;
+  return NotFound("there is no node `{}`\nhint: see `stoker node list`", name);
+}
 
 absl::StatusOr<NodeEntry*> Cluster::Register(const v1::WorkerReport& report, absl::Time now) {
   const std::string& name = report.node();
@@ -18,25 +49,28 @@ absl::StatusOr<NodeEntry*> Cluster::Register(const v1::WorkerReport& report, abs
     return Refused("a node's name must be 1 to {} printable bytes\nhint: set it with --name",
                    kMaxNodeNameLength);
   }
-  if (!report.cluster_uid().empty() && report.cluster_uid() != state_.uid) {
+  if (const std::string& uid = report.cluster_uid();
+      !uid.empty() && uid != state_.uid && uid != state_.former_uid) {
     return Refused(
         "this worker belongs to cluster {}, and the scheduler to {}\n"
-        "hint: check --endpoint; to move the worker, give it an empty --directory",
-        report.cluster_uid(), state_.uid);
+        "hint: check --endpoint; if Redis has lost the cluster, `stoker restore` it; to move the "
+        "worker, give it an empty --directory",
+        uid, state_.uid);
   }
-  NodeEntry& entry = state_.nodes[name];
+  NodeEntry& entry = NodeNamed(name, now);
   v1::Node& node = entry.node;
-  if (node.uid() != report.node_uid()) {
-    if (node.state() == v1::NODE_STATE_READY || node.state() == v1::NODE_STATE_DRAINING) {
+  // One that is known only from an adopted attempt has no uid yet.
+  if (node.uid() != report.node_uid() && !node.uid().empty()) {
+    if (entry.is_connected) {
       return Refused("another worker is connected as `{}`\nhint: give this one its own --name",
                      name);
     }
-    while (!entry.jobs.empty()) Lose(*entry.jobs.begin(), name + " was replaced", now);
+    LoseAllOn(entry, name + " was replaced", now);
   }
-  if (node.uid() != report.node_uid() ||
+  if (node.uid() != report.node_uid() || node.address() != report.address() ||
       node.offer().SerializeAsString() != report.offer().SerializeAsString()) {
-    node.set_name(name);
     node.set_uid(report.node_uid());
+    node.set_address(report.address());
     *node.mutable_offer() = report.offer();
     changed_nodes_.insert(name);
     needs_pass_ = true;
@@ -45,39 +79,104 @@ absl::StatusOr<NodeEntry*> Cluster::Register(const v1::WorkerReport& report, abs
 }
 
 absl::Status Cluster::Observe(const v1::WorkerReport& report, absl::Time now) {
+  const std::string& name = report.node();
   ASSIGN_OR_RETURN(NodeEntry* const node, Register(report, now));
+  nodes_to_order_.insert(name);
+  if (report.run_uid() == node->run_uid && report.serial() < node->serial) return absl::OkStatus();
+  node->run_uid = report.run_uid();
+  node->serial = report.serial();
   node->last_heard = now;
-  const v1::NodeState node_state =
-      report.leaving() ? v1::NODE_STATE_DRAINING : v1::NODE_STATE_READY;
-  if (node->node.state() != node_state) changed_nodes_.insert(report.node());
-  SetNodeState(*node, node_state);
-  nodes_to_order_.insert(report.node());
+  node->is_connected = true;
+  node->is_leaving = report.leaving();
+  node->is_given_up = false;
+  if (report.cluster_uid() == state_.uid) SkipIdsBelow(report.next_job_id());
 
-  // A replica of any other attempt is fenced: its report is ignored, and the orders leave it out.
-  for (const JobId id : std::vector(node->jobs.begin(), node->jobs.end())) {
+  node->attempts_to_discard.clear();
+  needs_pass_ |= std::exchange(node->is_unaccounted, false);
+  for (const v1::ShareReport& share : report.shares()) Account(*node, share, now);
+
+  for (const JobId id : JobsOn(*node)) {
     JobEntry& entry = state_.jobs.at(id);
-    const auto replica = std::ranges::find(report.replicas(), CurrentAttempt(entry.job).uid(),
-                                           &v1::ReplicaReport::attempt_uid);
-    if (replica != report.replicas().end()) {
-      Update(entry, *replica, now);
-    } else if (CurrentReplica(entry.job).pid() != 0) {
-      Lose(id, report.node() + " no longer has it", now);
+    ShareEntry& share = ShareOn(entry, name);
+    const auto news = std::ranges::find(report.shares(), LastAttempt(entry.job).uid(),
+                                        &v1::ShareReport::attempt_uid);
+    if (news == report.shares().end() && !WasStarted(entry, share)) {
+      share.report.Clear();
+    } else if (news == report.shares().end() || news->phase() == v1::SHARE_PHASE_GONE ||
+               news->replicas_size() != share.replicas) {
+      Lose(entry, share, name + " no longer has it", now);
+      continue;
+    } else {
+      Update(entry, share, *news, now);
     }
-    if (report.leaving() && node->jobs.contains(id) && !CurrentReplica(entry.job).has_exit_time()) {
-      Stop(entry.job, v1::END_REASON_DRAINED, now);
+    if (report.leaving() && IsRunningOn(entry, name)) {
+      Stop(entry, v1::END_REASON_DRAINED, "its worker was shut down", now);
     }
   }
+  const v1::NodeState before = node->node.state();
+  RefreshState(*node);
+  if (node->node.state() != before) changed_nodes_.insert(name);
   return absl::OkStatus();
 }
 
-void Cluster::Disconnect(const std::string& node) {
-  const auto found = state_.nodes.find(node);
+void Cluster::Disconnect(const std::string& name) {
+  const auto found = state_.nodes.find(name);
   if (found == state_.nodes.end()) return;
-  if (HasLeft(found->second) && !changed_nodes_.contains(node) && !nodes_to_order_.contains(node)) {
-    state_.nodes.erase(found);
-  } else {
-    SetNodeState(found->second, v1::NODE_STATE_DOWN);
+  NodeEntry& node = found->second;
+  if (node.is_leaving && node.jobs.empty() && !node.node.drained()) return Forget(name);
+  node.is_connected = false;
+  RefreshState(node);
+}
+
+absl::StatusOr<std::vector<JobId>> Cluster::Drain(const std::string& name, const std::string& reason,
+                                                  bool force, absl::Time now) {
+  if (reason.size() > kMaxDrainReasonLength || Printable(reason) != reason) {
+    return Invalid("the reason must be at most {} bytes, with no control characters",
+                   kMaxDrainReasonLength);
   }
+  ASSIGN_OR_RETURN(NodeEntry* const node, FindNode(name));
+  node->node.set_drained(true);
+  if (!reason.empty()) node->node.set_drain_reason(reason);
+  RefreshState(*node);
+  changed_nodes_.insert(name);
+
+  std::vector<JobId> spared;
+  for (const JobId id : JobsOn(*node)) {
+    JobEntry& entry = state_.jobs.at(id);
+    if (!IsRunningOn(entry, name)) continue;
+    if (force || entry.job.spec().preemptible()) {
+      Stop(entry, v1::END_REASON_DRAINED, name + " was drained", now);
+    } else if (entry.job.state() != v1::JOB_STATE_STOPPING) {
+      spared.push_back(id);
+    }
+  }
+  return spared;
+}
+
+absl::Status Cluster::Undrain(const std::string& name) {
+  ASSIGN_OR_RETURN(NodeEntry* const node, FindNode(name));
+  node->node.clear_drained();
+  node->node.clear_drain_reason();
+  RefreshState(*node);
+  changed_nodes_.insert(name);
+  return absl::OkStatus();
+}
+
+absl::Status Cluster::RemoveNode(const std::string& name, absl::Time now) {
+  ASSIGN_OR_RETURN(NodeEntry* const node, FindNode(name));
+  if (node->is_connected) {
+    return Refused("{} is connected\nhint: drain it and stop its worker first", name);
+  }
+  LoseAllOn(*node, name + " was removed", now);
+  Forget(name);
+  return absl::OkStatus();
+}
+
+void Cluster::Forget(const std::string& name) {
+  changed_nodes_.insert(name);
+  nodes_to_order_.erase(name);
+  state_.nodes.erase(name);
+  needs_pass_ = true;
 }
 
 void Cluster::Excuse(absl::Time now) {
@@ -87,46 +186,20 @@ void Cluster::Excuse(absl::Time now) {
   }
 }
 
-void Cluster::SetNodeState(NodeEntry& node, v1::NodeState state) {
-  needs_pass_ |= node.node.state() != state;
-  node.node.set_state(state);
+void Cluster::RefreshState(NodeEntry& entry) {
+  v1::NodeState state = v1::NODE_STATE_READY;
+  if (entry.node.drained()) state = entry.jobs.empty() ? v1::NODE_STATE_DRAINED : v1::NODE_STATE_DRAINING;
+  if (entry.is_leaving) state = v1::NODE_STATE_DRAINING;
+  if (!entry.is_connected) state = v1::NODE_STATE_DOWN;
+  needs_pass_ |= entry.node.state() != state;
+  entry.node.set_state(state);
 }
 
-void Cluster::Lose(JobId id, const std::string& reason, absl::Time now) {
-  JobEntry& entry = state_.jobs.at(id);
-  // Only the time in which it is known to have run counts against its limit.
-  v1::Attempt& attempt = *entry.job.mutable_attempts()->rbegin();
-  if (!attempt.replicas(0).has_exit_time()) {
-    *attempt.mutable_replicas(0)->mutable_exit_time() =
-        ToProto(std::max(entry.last_report_time, FromProto(attempt.start_time())));
+void Cluster::LoseAllOn(NodeEntry& node, const std::string& reason, absl::Time now) {
+  for (const JobId id : JobsOn(node)) {
+    JobEntry& entry = state_.jobs.at(id);
+    Lose(entry, ShareOn(entry, node.node.name()), reason, now);
   }
-  v1::Outcome outcome;
-  outcome.set_end_reason(v1::END_REASON_NODE_LOST);
-  outcome.set_reason(reason);
-  End(entry.job, outcome, now);
-}
-
-v1::WorkerOrders Cluster::OrdersFor(const NodeEntry& node) const {
-  v1::WorkerOrders orders;
-  orders.set_cluster_uid(state_.uid);
-  for (const JobId id : node.jobs) {
-    const v1::Job& job = *Find(id);
-    const v1::Replica& replica = CurrentReplica(job);
-    v1::Assignment& assignment = *orders.add_assignments();
-    assignment.set_job_id(id);
-    assignment.set_job_uid(job.uid());
-    assignment.set_attempt(CurrentAttempt(job).number());
-    assignment.set_attempt_uid(CurrentAttempt(job).uid());
-    *assignment.mutable_spec() = job.spec();
-    for (const v1::Gpu& gpu : node.node.offer().gpus()) {
-      if (std::ranges::count(replica.gpus(), gpu.uuid()) > 0) *assignment.add_gpus() = gpu;
-    }
-    assignment.set_cpus(replica.cpus());
-    assignment.set_store_uri(options_.store_uri);
-    *assignment.mutable_checkpoints() = job.checkpoints();
-    assignment.set_stop(job.state() == v1::JOB_STATE_STOPPING);
-  }
-  return orders;
 }
 
 }  // namespace stoker::scheduler

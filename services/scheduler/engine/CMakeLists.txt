@@ -1,3 +1,1 @@
-stoker_library(scheduler_engine
-  SOURCES engine.cc janitor.cc
-  DEPS stoker::monitoring stoker::scheduler_store stoker::storage)
+stoker_library(scheduler_engine SOURCES engine.cc DEPS stoker::monitoring stoker::scheduler_leader)

@@ -4,67 +4,99 @@
 
 #include "absl/time/clock.h"
 #include "libs/base/log.h"
-#include "libs/base/status.h"
+#include "libs/base/text.h"
 #include "libs/spec/schema.h"
+#include "services/scheduler/leader/requests.h"
 
 namespace stoker::scheduler {
 namespace {
 
 constexpr size_t kMostTasksInARound = 256;
-constexpr absl::Duration kTick = absl::Milliseconds(200);
+constexpr absl::Duration kTick = absl::Milliseconds(125);
+static_assert(kTick < kCampaignInterval);
+constexpr absl::Duration kSettlingPoll = absl::Milliseconds(20);
 
-double SecondsSince(absl::Time start) { return absl::ToDoubleSeconds(absl::Now() - start); }
+ClusterOptions Seeded(ClusterOptions options) {
+  std::random_device random;
+  options.seed = uint64_t{random()} << 32 | random();
+  return options;
+}
 
 }  // namespace
 
-Engine::Engine(StateStore& store, Records records, ClusterOptions options, Hooks hooks)
-    : store_(store), options_(std::move(options)), hooks_(std::move(hooks)) {
-  Load(std::move(records));
-  thread_ = std::jthread([this](const std::stop_token& stop) { Loop(stop); });
-}
+Engine::Engine(Ledger& ledger, ClusterOptions options)
+    : ledger_(ledger), leader_(ledger, Seeded(std::move(options)), absl::Now) {}
 
-absl::StatusOr<v1::Job> Engine::Submit(Submission submission) {
-  return AwaitJob([&](Cluster& cluster, absl::Time now) -> absl::StatusOr<JobId> {
-    if (!submission.request_id.empty()) {
-      absl::StatusOr<JobId> first = store_.FindByRequest(submission.user, submission.request_id);
-      if (!absl::IsNotFound(first.status())) return first;
+void Engine::Start(Hooks hooks) {
+  hooks_ = std::move(hooks);
+  thread_ = std::jthread([this](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); news_.Await(kTick, stop)) {
+      std::vector<Task> round;
+      {
+        const std::lock_guard lock(mutex_);
+        for (; !tasks_.empty() && round.size() < kMostTasksInARound; tasks_.pop_front()) {
+          round.push_back(std::move(tasks_.front()));
+        }
+        if (!tasks_.empty()) news_.Ring();
+      }
+      RunRound(std::move(round));
     }
-    return cluster.Submit(std::move(submission), now);
   });
 }
 
+void Engine::Stop() {
+  thread_ = {};
+  std::unique_lock lock(mutex_);
+  is_stopped_ = true;
+  standing_ = Unavailable("the scheduler is stopping");
+  const std::deque<Task> left = std::exchange(tasks_, {});
+  lock.unlock();
+  for (const Task& task : left) task.done(Standing());
+  if (led_uid_.empty()) return;
+  hooks_.on_leadership(nullptr);
+  ledger_.Resign().IgnoreError();  // It runs out by itself.
+}
+
+absl::StatusOr<v1::Job> Engine::Submit(const Submission& submission) {
+  while (true) {
+    absl::StatusOr<v1::Job> job = Ask([&](Cluster& cluster, Ledger& ledger, absl::Time now) {
+      return SubmitJob(cluster, ledger, submission, now);
+    });
+    if (!absl::IsAborted(job.status())) return job;
+    absl::SleepFor(kSettlingPoll);
+  }
+}
+
 absl::StatusOr<v1::Job> Engine::Control(JobId id, Action action) {
-  return AwaitJob([&](Cluster& cluster, absl::Time now) -> absl::StatusOr<JobId> {
-    RETURN_IF_ERROR(Recall(cluster, id));
-    RETURN_IF_ERROR(cluster.Control(id, action, now));
-    return id;
+  return Ask([&](Cluster& cluster, Ledger& ledger, absl::Time now) {
+    return ControlJob(cluster, ledger, id, action, now);
   });
 }
 
 absl::StatusOr<v1::Job> Engine::Get(JobId id) {
-  return AwaitJob([id](Cluster&, absl::Time) { return id; });
+  return Ask([&](Cluster& cluster, Ledger& ledger, absl::Time) { return GetJob(cluster, ledger, id); });
 }
 
 absl::Status Engine::Inspect(const std::function<void(const ClusterState&)>& look) {
-  return Await([&](Cluster& cluster, absl::Time) {
+  return Await([&](Cluster& cluster, Ledger&, absl::Time) {
     look(cluster.state());
     return absl::OkStatus();
   });
 }
 
 void Engine::Observe(v1::WorkerReport report, std::function<void(const absl::Status&)> done) {
-  const auto apply = [report = std::move(report)](Cluster& cluster, absl::Time now) {
-    return cluster.Observe(report, now);
-  };
-  Post({apply, std::move(done)});
+  Post({[report = std::move(report)](Cluster& cluster, Ledger& ledger, absl::Time now) {
+          return ObserveReport(cluster, ledger, report, now);
+        },
+        std::move(done)});
 }
 
 void Engine::Disconnect(std::string node) {
-  const auto apply = [node = std::move(node)](Cluster& cluster, absl::Time) {
-    cluster.Disconnect(node);
-    return absl::OkStatus();
-  };
-  Post({apply, [](const absl::Status&) {}});
+  Post({[node = std::move(node)](Cluster& cluster, Ledger&, absl::Time) {
+          cluster.Disconnect(node);
+          return absl::OkStatus();
+        },
+        [](const absl::Status&) {}});
 }
 
 std::shared_ptr<Bell> Engine::Watch(JobId id) {
@@ -77,8 +109,17 @@ std::shared_ptr<Bell> Engine::Watch(JobId id) {
           }};
 }
 
-void Engine::Post(Task task) {
+absl::Status Engine::Standing() const {
   const std::lock_guard lock(mutex_);
+  return standing_;
+}
+
+void Engine::Post(Task task) {
+  std::unique_lock lock(mutex_);
+  if (is_stopped_) {
+    lock.unlock();
+    return task.done(Standing());
+  }
   tasks_.push_back(std::move(task));
   news_.Ring();
 }
@@ -90,85 +131,38 @@ absl::Status Engine::Await(Event event) {
   return future.get();
 }
 
-absl::StatusOr<v1::Job> Engine::AwaitJob(
-    const std::function<absl::StatusOr<JobId>(Cluster&, absl::Time)>& event) {
-  v1::Job job;
-  RETURN_IF_ERROR(Await([&](Cluster& cluster, absl::Time now) -> absl::Status {
-    ASSIGN_OR_RETURN(const JobId id, event(cluster, now));
-    RETURN_IF_ERROR(Recall(cluster, id));
-    job = *cluster.Find(id);
-    return absl::OkStatus();
-  }));
-  return job;
-}
-
-absl::Status Engine::Recall(Cluster& cluster, JobId id) {
-  if (cluster.Find(id) != nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(v1::Job ended, store_.ReadJob(id));
-  cluster.Recall(std::move(ended));
-  return absl::OkStatus();
-}
-
-void Engine::Loop(const std::stop_token& stop) {
-  while (!stop.stop_requested()) {
-    news_.Await(kTick, stop);
-    std::vector<Task> round;
-    {
-      const std::lock_guard lock(mutex_);
-      for (; !tasks_.empty() && round.size() < kMostTasksInARound; tasks_.pop_front()) {
-        round.push_back(std::move(tasks_.front()));
-      }
-      if (!tasks_.empty()) news_.Ring();
-    }
-    RunRound(round);
+void Engine::RunRound(std::vector<Task> tasks) {
+  std::vector<Event> events;
+  events.reserve(tasks.size());
+  for (Task& task : tasks) events.push_back(std::move(task.apply));
+  Round round = leader_.Run(events);
+  for (const std::string& warning : round.effects.warnings) Warn("{}", warning);
+  NoteStanding(round);
+  if (round.effects.has_writes) {
+    statistics_.pass_seconds.Observe(absl::ToDoubleSeconds(round.pass_time));
+    statistics_.commit_seconds.Observe(absl::ToDoubleSeconds(round.commit_time));
   }
+  for (size_t i = 0; i < tasks.size(); ++i) tasks[i].done(round.answers[i]);
+  Publish(std::move(round.effects));
 }
 
-void Engine::Load(Records records) {
-  std::random_device random;
-  options_.seed = uint64_t{random()} << 32 | random();
-  last_round_ = absl::Now();
-  cluster_.emplace(std::move(records), options_, last_round_);
-}
-
-absl::Status Engine::Reload() {
-  absl::StatusOr<Records> records = store_.Claim();
-  if (absl::IsAborted(records.status())) hooks_.on_fatal_error(records.status());
-  RETURN_IF_ERROR(records);
-  Load(*std::move(records));
-  Log("reloaded the cluster from Redis");
-  return absl::OkStatus();
-}
-
-void Engine::RunRound(const std::vector<Task>& tasks) {
-  absl::Status outcome = cluster_ ? absl::OkStatus() : Reload();
-  std::vector<absl::Status> answers;
-  Effects effects;
-  if (outcome.ok()) {
-    const absl::Time now = absl::Now();
-    // If the scheduler itself stood still, as on a laptop that slept, the workers' silence is not
-    // theirs.
-    if (now - std::exchange(last_round_, now) > options_.node_timeout / 2) cluster_->Excuse(now);
-    for (const Task& task : tasks) answers.push_back(task.apply(*cluster_, now));
-
-    const absl::Time pass_start = absl::Now();
-    cluster_->Advance(now);
-    effects = cluster_->TakeEffects();
-    if (!effects.writes.jobs.empty() || !effects.writes.nodes.empty()) {
-      statistics_.pass_seconds.Observe(SecondsSince(pass_start));
-      const absl::Time commit_start = absl::Now();
-      outcome = store_.Commit(effects.writes);
-      statistics_.commit_seconds.Observe(SecondsSince(commit_start));
-    }
+void Engine::NoteStanding(const Round& round) {
+  if (!has_met_ledger_ && !round.outcome.ok() && !absl::IsUnavailable(round.outcome)) {
+    hooks_.on_fatal_error(round.outcome);
   }
-  if (!outcome.ok()) {
-    if (cluster_) Warn("a commit failed, so the cluster will be reloaded: {}", MessageOf(outcome));
-    cluster_.reset();
-    answers.assign(tasks.size(),
-                   Unavailable("the scheduler cannot store its state: {}", MessageOf(outcome)));
+  has_met_ledger_ |= round.outcome.ok();
+  const ClusterState* state = round.outcome.ok() ? &leader_.cluster()->state() : nullptr;
+  if (round.has_loaded && state != nullptr) {
+    Log("leading cluster {}, with {} and {}", state->uid, Count(std::ssize(state->nodes), "node"),
+        Count(std::ssize(state->jobs), "live job"));
   }
-  for (size_t i = 0; i < tasks.size(); ++i) tasks[i].done(answers[i]);
-  if (outcome.ok()) Publish(std::move(effects));
+  const absl::Status standing = state != nullptr ? absl::OkStatus() : Unavailable("{}", MessageOf(round.outcome));
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(standing_, standing) != standing && !standing.ok()) Warn("{}", MessageOf(standing));
+  }
+  const std::string uid = state != nullptr ? state->uid : "";
+  if (std::exchange(led_uid_, uid) != uid) hooks_.on_leadership(state);
 }
 
 void Engine::Publish(Effects effects) {
@@ -177,7 +171,7 @@ void Engine::Publish(Effects effects) {
     if (v1::EndReason_IsValid(reason)) ++statistics_.ended_attempts[reason];
   }
   for (const v1::Job& job : effects.writes.jobs) {
-    if (effects.rotated.contains(job.id())) hooks_.delete_old_checkpoints(job);
+    if (effects.to_sweep.contains(job.id())) hooks_.sweep_files(job);
     if (effects.moved.contains(job.id())) {
       const std::string state = spec::WordOf(job.state());
       const bool adds_news = !job.reason().empty() && job.reason() != state;

@@ -3,20 +3,17 @@
 #include <prometheus/histogram.h>
 
 #include <deque>
-#include <functional>
 #include <mutex>
-#include <optional>
 #include <thread>
 
 #include "libs/base/bell.h"
-#include "services/scheduler/cluster/cluster.h"
-#include "services/scheduler/store/state_store.h"
+#include "libs/base/status.h"
+#include "services/scheduler/leader/leader.h"
 
 namespace stoker::scheduler {
 
-// Drives the Cluster on one thread, in rounds: apply the events that have arrived, commit what they
-// changed in one script, and only then answer them and send the orders. A busy round makes the next
-// one larger, so one sync serves many requests. After a failed commit, all is reloaded from Redis.
+// Runs the Leader on a thread of its own. A busy round makes the next one larger, so one sync serves
+// many requests.
 //
 // Every method may be called from any thread.
 class Engine {
@@ -24,7 +21,10 @@ class Engine {
   // Called on the engine's thread, so they must not wait.
   struct Hooks {
     std::function<void(const std::string& node, v1::WorkerOrders)> send_orders;
-    std::function<void(const v1::Job&)> delete_old_checkpoints;
+    std::function<void(const v1::Job&)> sweep_files;
+    // With the cluster, once it leads or the cluster's uid changes; with null, once it does not lead.
+    std::function<void(const ClusterState*)> on_leadership;
+    // The ledger needs a person, and this scheduler has never been of use.
     std::function<void(const absl::Status&)> on_fatal_error;
   };
 
@@ -34,11 +34,24 @@ class Engine {
     std::array<std::atomic<int64_t>, v1::EndReason_ARRAYSIZE> ended_attempts{};
   };
 
-  // `records` are those that `store` has just claimed.
-  Engine(StateStore& store, Records records, ClusterOptions options, Hooks hooks);
+  Engine(Ledger& ledger, ClusterOptions options);
+  // Events wait until then.
+  void Start(Hooks hooks);
+  // Gives up the lease. Events are Unavailable from then on.
+  void Stop();
 
   // These wait until their round is durable. Unavailable leaves open whether it took effect.
-  absl::StatusOr<v1::Job> Submit(Submission submission);
+  absl::Status Await(Event event);
+  template <typename Function>
+  auto Ask(const Function& ask) {
+    std::invoke_result_t<Function, Cluster&, Ledger&, absl::Time> result;
+    const absl::Status status = Await([&](Cluster& cluster, Ledger& ledger, absl::Time now) {
+      result = ask(cluster, ledger, now);
+      return result.status();
+    });
+    return status.ok() ? result : status;
+  }
+  absl::StatusOr<v1::Job> Submit(const Submission& submission);
   absl::StatusOr<v1::Job> Control(JobId id, Action action);
   absl::StatusOr<v1::Job> Get(JobId id);
   absl::Status Inspect(const std::function<void(const ClusterState&)>& look);
@@ -50,35 +63,31 @@ class Engine {
   // Rings after each commit of the job, for as long as the bell is kept.
   std::shared_ptr<Bell> Watch(JobId id);
 
+  // OK while this scheduler leads. Otherwise Unavailable, saying why it does not.
+  absl::Status Standing() const;
   const Statistics& statistics() const { return statistics_; }
 
  private:
-  using Event = std::function<absl::Status(Cluster&, absl::Time)>;
   struct Task {
     Event apply;
     std::function<void(const absl::Status&)> done;
   };
 
   void Post(Task task);
-  absl::Status Await(Event event);
-  absl::StatusOr<v1::Job> AwaitJob(
-      const std::function<absl::StatusOr<JobId>(Cluster&, absl::Time)>& event);
-  absl::Status Recall(Cluster& cluster, JobId id);
-
-  void Loop(const std::stop_token& stop);
-  void RunRound(const std::vector<Task>& tasks);
-  void Load(Records records);
-  absl::Status Reload();
+  void RunRound(std::vector<Task> tasks);
+  void NoteStanding(const Round& round);
   void Publish(Effects effects);
 
-  StateStore& store_;
-  ClusterOptions options_;
-  const Hooks hooks_;
-  std::optional<Cluster> cluster_;  // Empty from a failed commit until the reload.
-  absl::Time last_round_;
+  Ledger& ledger_;
+  Leader leader_;
+  Hooks hooks_;
+  std::string led_uid_;  // Empty unless it leads.
+  bool has_met_ledger_ = false;
   Statistics statistics_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  absl::Status standing_ = Unavailable("the scheduler is starting");
+  bool is_stopped_ = false;
   std::deque<Task> tasks_;
   std::multimap<JobId, Bell*> watchers_;
   Bell news_;

@@ -1,3 +1,3 @@
 stoker_library(scheduler_policy
-  SOURCES admission.cc policy.cc resources.cc
+  SOURCES admission.cc placement.cc policy.cc resources.cc
   DEPS stoker::base stoker::model_proto stoker::plan)

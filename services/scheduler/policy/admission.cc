@@ -4,7 +4,7 @@
 
 #include "libs/base/status.h"
 #include "libs/base/units.h"
-#include "services/scheduler/policy/resources.h"
+#include "services/scheduler/policy/placement.h"
 
 namespace stoker::scheduler {
 namespace {
@@ -28,6 +28,61 @@ int DefaultTrainGpus(const ClusterState& state) {
   return std::ranges::any_of(state.nodes, has_gpu) ? 1 : 0;
 }
 
+std::vector<Candidate> IdleNodes(const ClusterState& state) {
+  std::vector<Candidate> nodes;
+  for (const auto& [name, entry] : state.nodes) {
+    nodes.push_back({.node = &entry.node, .whole = WholeCapacity(entry.node.offer())});
+  }
+  return nodes;
+}
+
+// By default a train job's replica takes every core of a node without GPUs. With more replicas than
+// nodes, each takes as many as lets them all in.
+void DivideCoresIfNeeded(const ClusterState& state, JobEntry& entry) {
+  if (entry.job.spec().replicas() == 1) return;
+  std::vector<Candidate> nodes = IdleNodes(state);
+  const auto fits = [&] {
+    return !Seat(entry, nodes, &Candidate::whole, Preference::kEmptiest).empty();
+  };
+  if (fits()) return;
+  int most = 1;
+  for (const Candidate& node : nodes) most = std::max(most, node.node->offer().cpus());
+  for (int cpus = most; cpus >= 1; --cpus) {
+    entry.job.mutable_spec()->mutable_resources()->set_cpus(cpus);
+    if (fits()) return;
+  }
+}
+
+absl::Status TooLarge(const JobEntry& entry, const std::vector<Candidate>& nodes) {
+  const v1::JobSpec& spec = entry.job.spec();
+  const v1::Node& largest = *std::ranges::max(nodes, {}, [](const Candidate& node) {
+                               return std::tuple(node.whole.gpus.size(), node.whole.memory_bytes, node.whole.cpus);
+                             }).node;
+  const std::string each = Describe(DemandOn(entry, largest.offer()));
+  int64_t room = 0;
+  for (const Candidate& node : nodes) {
+    room += HowManyFit(DemandOn(entry, node.node->offer()), node.whole);
+  }
+  if (room == 0) {
+    return Refused("the job needs {} on one node, and the largest, {}, has {}\nhint: {}", each,
+                   largest.name(), Describe(AsDemand(largest.offer())),
+                   spec.has_train() ? "ask for less, or shrink the model, `sequence_length` or "
+                                      "`micro_batch_size`"
+                                    : "ask for less; `stoker node list` shows every node");
+  }
+  if (room < spec.replicas()) {
+    return Refused(
+        "the job needs {} replicas with {} each, and the whole cluster holds {}\n"
+        "hint: lower `replicas`, or ask for less under `resources`",
+        spec.replicas(), each, room);
+  }
+  return Refused(
+      "the job's {} replicas would span nodes that cannot work together: some are on loopback and "
+      "some not, or some have declared GPUs and some real ones\n"
+      "hint: lower `replicas`, or give each worker an address that the others reach, with --advertise",
+      spec.replicas());
+}
+
 }  // namespace
 
 JobEntry MakeEntry(v1::Job job) {
@@ -44,6 +99,7 @@ absl::StatusOr<JobEntry> Admit(const ClusterState& state, v1::JobSpec spec) {
   v1::Job job;
   *job.mutable_spec() = std::move(spec);
   JobEntry entry = MakeEntry(std::move(job));
+  if (!entry.job.spec().resources().has_cpus()) DivideCoresIfNeeded(state, entry);
   RETURN_IF_ERROR(CheckFits(state, entry));
   return entry;
 }
@@ -60,31 +116,17 @@ absl::Status CheckFits(const ClusterState& state, const JobEntry& entry) {
         "hint: leave it out, or use `--set train.precision=fp32`");
   }
 
-  const v1::Node* largest = nullptr;
-  const auto size = [](const v1::Offer& offer) {
-    return std::tuple(offer.gpus_size(), offer.memory_bytes(), offer.cpus());
-  };
-  for (const auto& [name, node] : state.nodes) {
-    const v1::Offer& offer = node.node.offer();
-    const Demand demand = DemandOn(entry, offer);
-    if (!Fits(demand, WholeCapacity(offer))) {
-      if (largest == nullptr || size(offer) > size(largest->offer())) largest = &node.node;
-    } else if (const int64_t limit = spec.resources().memory_bytes();
-               limit > 0 && demand.memory_bytes > limit) {
-      return Refused(
-          "the job needs {} of memory, and `resources.memory` limits it to {}\n"
-          "hint: raise the limit, or leave it out to reserve what the job needs",
-          FormatBytes(demand.memory_bytes), FormatBytes(limit));
-    } else {
-      return absl::OkStatus();
-    }
+  std::vector<Candidate> nodes = IdleNodes(state);
+  const std::vector<Seats> seats = Seat(entry, nodes, &Candidate::whole, Preference::kEmptiest);
+  if (seats.empty()) return TooLarge(entry, nodes);
+  if (const int64_t limit = spec.resources().memory_bytes();
+      limit > 0 && seats.front().demand.memory_bytes > limit) {
+    return Refused(
+        "the job needs {} of memory, and `resources.memory` limits it to {}\n"
+        "hint: raise the limit, or leave it out to reserve what the job needs",
+        FormatBytes(seats.front().demand.memory_bytes), FormatBytes(limit));
   }
-  return Refused("the job needs {} on one node, and the largest, {}, has {}\nhint: {}",
-                 Describe(DemandOn(entry, largest->offer())), largest->name(),
-                 Describe(AsDemand(largest->offer())),
-                 spec.has_train() ? "ask for less, or shrink the model, `sequence_length` or "
-                                    "`micro_batch_size`"
-                                  : "ask for less; `stoker node list` shows every node");
+  return absl::OkStatus();
 }
 
 }  // namespace stoker::scheduler

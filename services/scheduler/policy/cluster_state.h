@@ -1,39 +1,56 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 
 #include "absl/time/time.h"
 #include "libs/plan/footprint.h"
-#include "stoker/v1/job.pb.h"
-#include "stoker/v1/node.pb.h"
+#include "stoker/v1/worker.pb.h"
 
 namespace stoker::scheduler {
 
 using JobId = int32_t;
 
+// The replicas of an attempt that are on one node.
+struct ShareEntry {
+  std::string node;
+  int first_rank = 0;
+  int replicas = 0;
+  // The last that this scheduler has had. Its phase is unspecified while the worker lacks the share.
+  v1::ShareReport report;
+  absl::Time report_time = absl::InfinitePast();
+};
+
 struct JobEntry {
   v1::Job job;
-  // What a train job needs, by the kind of device that computes it. Zero for a command.
+  // What a train job's replica needs, by the kind of device that computes it. Zero for a command.
   plan::Footprint on_cpu{};
   plan::Footprint on_gpu{};
-  // When its worker last reported it, and when the current attempt last reported a step.
-  absl::Time last_report_time = absl::InfinitePast();
+
+  // The rest concerns a placed job's attempt, and is not stored: reports bring it back.
+  std::vector<ShareEntry> shares;  // By node rank.
+  v1::Directive directive = v1::DIRECTIVE_UNSPECIFIED;
+  std::string checkpoint_to_store;
   absl::Time last_step_time = absl::InfiniteFuture();
   int64_t step_lines = 0;
 };
 
 struct NodeEntry {
-  v1::Node node;  // Its name, uid, state and offer.
+  v1::Node node;  // All but its usage.
   std::set<JobId> jobs;
+  std::set<std::string> attempts_to_discard;
   absl::Time last_heard;
+  std::string run_uid;  // Of its last report, like `serial`.
+  int64_t serial = 0;
+  bool is_connected = false;
+  bool is_leaving = false;
+  bool is_given_up = false;
+  // It may run attempts that the records lack.
+  bool is_unaccounted = false;
 };
-
-// Of a node that is not connected: whether it went on purpose, and so can be forgotten.
-inline bool HasLeft(const NodeEntry& entry) {
-  return entry.node.state() == v1::NODE_STATE_DRAINING && entry.jobs.empty();
-}
 
 // Orders the queue: by priority, then by arrival.
 struct QueuePlace {
@@ -47,16 +64,35 @@ struct QueuePlace {
 // All that is live. Ordered containers make every pass over it repeatable.
 struct ClusterState {
   std::string uid;
+  std::string former_uid;
   JobId next_job_id = 1;
   std::map<JobId, JobEntry> jobs;
   std::set<QueuePlace> queue;
   std::map<std::string, NodeEntry> nodes;
 };
 
-// A placed job's current attempt and its one replica.
-inline const v1::Attempt& CurrentAttempt(const v1::Job& job) { return *job.attempts().rbegin(); }
-inline const v1::Replica& CurrentReplica(const v1::Job& job) {
-  return CurrentAttempt(job).replicas(0);
+inline const v1::Attempt& LastAttempt(const v1::Job& job) { return *job.attempts().rbegin(); }
+inline v1::Attempt& MutableLastAttempt(v1::Job& job) { return *job.mutable_attempts()->rbegin(); }
+
+// Whether all of its processes are gone.
+inline bool HasExited(const v1::Attempt& attempt) {
+  return std::ranges::all_of(attempt.replicas(), &v1::Replica::has_exit_time);
+}
+
+inline std::span<const v1::Replica* const> ReplicasOf(const v1::Job& job, const ShareEntry& share) {
+  return {LastAttempt(job).replicas().data() + share.first_rank,
+          static_cast<size_t>(share.replicas)};
+}
+
+// `entry` must have a share on `node`.
+template <typename Entry>
+auto& ShareOn(Entry& entry, const std::string& node) {
+  return *std::ranges::find(entry.shares, node, &ShareEntry::node);
+}
+
+// Whether its node was given up, or turned out not to have it.
+inline bool IsLost(const v1::Job& job, const ShareEntry& share) {
+  return ReplicasOf(job, share).front()->has_end_time();
 }
 
 }  // namespace stoker::scheduler

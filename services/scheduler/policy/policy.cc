@@ -1,39 +1,40 @@
 #include "services/scheduler/policy/policy.h"
 
-#include <algorithm>
+#include "services/scheduler/policy/placement.h"
 
 namespace stoker::scheduler {
 namespace {
 
-struct Candidate {
-  const v1::Node* node;
-  Capacity whole;
-  Capacity free;
-};
-
 std::vector<Candidate> ReadyNodes(const ClusterState& state) {
   std::vector<Candidate> ready;
   for (const auto& [name, entry] : state.nodes) {
-    if (entry.node.state() != v1::NODE_STATE_READY) continue;
-    ready.push_back({&entry.node, WholeCapacity(entry.node.offer()), FreeCapacity(state, entry)});
+    if (entry.node.state() != v1::NODE_STATE_READY || entry.is_unaccounted) continue;
+    const Capacity idle = FreeCapacity(state, entry);
+    ready.push_back({&entry.node, WholeCapacity(entry.node.offer()), idle, idle});
   }
   return ready;
 }
 
-auto Room(const Candidate& candidate) {
-  return std::tuple(candidate.free.gpus.size(), candidate.free.cpus, candidate.free.memory_bytes);
+Placement Place(JobId job, const std::vector<Seats>& all_seats) {
+  Placement placement{job};
+  for (const auto& [candidate, demand, replicas] : all_seats) {
+    for (int64_t i = 0; i < replicas; ++i) {
+      v1::Replica& replica = placement.replicas.emplace_back();
+      replica.set_rank(static_cast<int32_t>(placement.replicas.size() - 1));
+      replica.set_node(candidate->node->name());
+      replica.set_cpus(demand.cpus);
+      replica.set_memory_bytes(demand.memory_bytes);
+      for (const std::string& gpu : Take(demand, candidate->free)) replica.add_gpus(gpu);
+      Take(demand, candidate->idle);
+    }
+  }
+  return placement;
 }
 
-// Among the nodes whose `capacity` holds the job, the one that comes first by its room.
-template <typename Order>
-Candidate* Choose(std::vector<Candidate>& nodes, const JobEntry& entry,
-                  Capacity Candidate::*capacity, Order before) {
-  Candidate* best = nullptr;
-  for (Candidate& candidate : nodes) {
-    if (!Fits(DemandOn(entry, candidate.node->offer()), candidate.*capacity)) continue;
-    if (best == nullptr || before(Room(candidate), Room(*best))) best = &candidate;
+void Reserve(const std::vector<Seats>& all_seats) {
+  for (const auto& [candidate, demand, replicas] : all_seats) {
+    for (int64_t i = 0; i < replicas; ++i) Take(demand, candidate->free);
   }
-  return best;
 }
 
 }  // namespace
@@ -44,33 +45,26 @@ Decisions Decide(const ClusterState& state) {
   std::vector<Candidate> nodes = ReadyNodes(state);
 
   JobId reserved_for = 0;
-  Candidate before_reserving{};
   int depth = 0;
   for (const QueuePlace& place : state.queue) {
     if (++depth > kPassDepth) break;
     const JobEntry& entry = state.jobs.at(place.id);
-    if (Candidate* fullest = Choose(nodes, entry, &Candidate::free, std::less())) {
-      const Demand demand = DemandOn(entry, fullest->node->offer());
-      decisions.starts.push_back(
-          {place.id, fullest->node->name(), demand, Take(demand, fullest->free)});
-      if (fullest->node == before_reserving.node) Take(demand, before_reserving.free);
+    if (const auto now = Seat(entry, nodes, &Candidate::free, Preference::kFullest); !now.empty()) {
+      decisions.starts.push_back(Place(place.id, now));
       continue;
     }
-    Candidate* emptiest = Choose(nodes, entry, &Candidate::whole, std::greater());
-    if (emptiest == nullptr) {
+    const auto later = Seat(entry, nodes, &Candidate::whole, Preference::kEmptiest);
+    if (later.empty()) {
       decisions.waits.push_back({place.id, Wait::Cause::kNoNodeUp});
       continue;
     }
-    const Demand demand = DemandOn(entry, emptiest->node->offer());
     const bool is_kept_out =
-        reserved_for != 0 &&
-        Fits(DemandOn(entry, before_reserving.node->offer()), before_reserving.free);
+        reserved_for != 0 && !Seat(entry, nodes, &Candidate::idle, Preference::kFullest).empty();
     decisions.waits.push_back({place.id, is_kept_out ? Wait::Cause::kReserved : Wait::Cause::kBusy,
-                               demand, reserved_for});
+                               later.front().demand, reserved_for});
     if (reserved_for == 0) {
       reserved_for = place.id;
-      before_reserving = *emptiest;
-      Take(demand, emptiest->free);
+      Reserve(later);
     }
   }
   return decisions;

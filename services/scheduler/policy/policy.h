@@ -10,18 +10,17 @@ namespace stoker::scheduler {
 // A pass looks no further down the queue, so its cost is bounded.
 inline constexpr int kPassDepth = 1000;
 
+// Every replica of a job, by rank.
 struct Placement {
   JobId job;
-  std::string node;
-  Demand demand;
-  std::vector<std::string> gpus;
+  std::vector<v1::Replica> replicas;
 };
 
 struct Wait {
   enum class Cause : uint8_t {
     kBusy,      // The nodes that could hold it are in use.
     kReserved,  // It would fit, but only in what is kept for the job `ahead`.
-    kNoNodeUp,  // No ready node is large enough.
+    kNoNodeUp,  // The ready nodes could not hold it even if idle.
   };
   JobId job;
   Cause cause;
@@ -34,8 +33,8 @@ struct Decisions {
   std::vector<Wait> waits;
 };
 
-// Goes down the queue, placing each job on the node that it fills best. The first job that has to
-// wait for running ones reserves its share of a node, so later jobs pass it only where they cannot
+// Goes down the queue, placing all of a job's replicas or none. The first job that has to wait for
+// running ones reserves its room on the emptiest nodes, so later jobs pass it only where they cannot
 // delay it. Ties go to the first name, so the same state always gives the same decisions.
 Decisions Decide(const ClusterState& state);
 

@@ -25,13 +25,15 @@ Capacity WholeCapacity(const v1::Offer& offer) {
 Capacity FreeCapacity(const ClusterState& state, const NodeEntry& node) {
   Capacity free = WholeCapacity(node.node.offer());
   for (const JobId id : node.jobs) {
-    const v1::Replica& replica = CurrentReplica(state.jobs.at(id).job);
-    if (replica.has_exit_time()) continue;
-    free.cpus -= replica.cpus();
-    free.memory_bytes -= replica.memory_bytes();
-    std::erase_if(free.gpus, [&](const v1::Gpu* gpu) {
-      return std::ranges::count(replica.gpus(), gpu->uuid()) > 0;
-    });
+    const JobEntry& entry = state.jobs.at(id);
+    for (const v1::Replica* replica : ReplicasOf(entry.job, ShareOn(entry, node.node.name()))) {
+      if (replica->has_exit_time()) continue;
+      free.cpus -= replica->cpus();
+      free.memory_bytes -= replica->memory_bytes();
+      std::erase_if(free.gpus, [&](const v1::Gpu* gpu) {
+        return std::ranges::count(replica->gpus(), gpu->uuid()) > 0;
+      });
+    }
   }
   return free;
 }
@@ -47,11 +49,12 @@ Demand DemandOn(const JobEntry& entry, const v1::Offer& offer) {
           .memory_bytes = std::max(asked.memory_bytes(), planned.host_bytes)};
 }
 
-bool Fits(const Demand& demand, const Capacity& capacity) {
+int64_t HowManyFit(const Demand& demand, const Capacity& capacity) {
   const auto suits = [&](const v1::Gpu* gpu) { return Suits(*gpu, demand); };
-  return demand.cpus <= capacity.cpus &&
-         demand.memory_bytes <= std::max<int64_t>(0, capacity.memory_bytes) &&
-         demand.gpus <= std::ranges::count_if(capacity.gpus, suits);
+  int64_t count = capacity.cpus / demand.cpus;
+  if (demand.memory_bytes > 0) count = std::min(count, capacity.memory_bytes / demand.memory_bytes);
+  if (demand.gpus > 0) count = std::min(count, std::ranges::count_if(capacity.gpus, suits) / demand.gpus);
+  return std::max<int64_t>(0, count);
 }
 
 std::vector<std::string> Take(const Demand& demand, Capacity& capacity) {

@@ -15,6 +15,7 @@ struct Capacity {
   int64_t memory_bytes = 0;
 };
 
+// Of one replica.
 struct Demand {
   int gpus = 0;
   int64_t gpu_memory_bytes = 0;  // On each real GPU.
@@ -28,7 +29,7 @@ Capacity FreeCapacity(const ClusterState& state, const NodeEntry& node);
 // It depends on the node, since a train job's default is a share of it.
 Demand DemandOn(const JobEntry& entry, const v1::Offer& offer);
 
-bool Fits(const Demand& demand, const Capacity& capacity);
+int64_t HowManyFit(const Demand& demand, const Capacity& capacity);
 // Takes as much of `demand` as there is, and returns the UUIDs of the GPUs taken.
 std::vector<std::string> Take(const Demand& demand, Capacity& capacity);
 

@@ -20,7 +20,6 @@ TEST(MetricsFile, GivesTheSameLinesHoweverTheFileIsCutUp) {
     const std::vector<MetricsLine> lines = ParseInPieces(text, piece);
     ASSERT_EQ(lines.size(), 2);
     EXPECT_EQ(lines[0].metrics->loss(), 0.1);
-    EXPECT_EQ(lines[0].end_offset, first.size());
     EXPECT_EQ(std::tuple(*lines[1].step, *lines[1].checkpoint), std::tuple(1, "a"));
     EXPECT_FALSE(lines[1].metrics);
   }

@@ -87,7 +87,8 @@ class Probe {
           StoreFolder(*store_, text("key"), text("folder"), listing.files, stop_, absl::OkStatus));
     }
     if (op == "fetch_folder") {
-      return AsJson(FetchFolder(*store_, text("key"), text("folder"), stop_));
+      return AsJson(
+          FetchFolders(*store_, std::vector<std::string>{text("key")}, text("folder"), stop_));
     }
     if (op == "open_cache") {
       cache_.emplace(text("folder"), call.at("bytes").get<int64_t>());

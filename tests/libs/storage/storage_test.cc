@@ -57,7 +57,7 @@ TEST_F(Storage, NoKeyLeadsOutOfTheStore) {
   const std::string manifest = fmt::format(
       R"({{"version": 1, "files": [{{"path": "../x", "sha256": "{}"}}]}})", Sha256Of(""));
   ASSERT_THAT(PutBytes(store_, ManifestKey("k"), manifest), IsOk());
-  EXPECT_THAT(FetchFolder(store_, "k", fetched_, {}), FailsWith("manifest is damaged"));
+  EXPECT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}), FailsWith("manifest is damaged"));
 }
 
 TEST_F(Storage, AFolderThatTheSchedulerDidNotMarkIsNotTheStore) {
@@ -91,7 +91,7 @@ TEST_F(Storage, AFolderComesBackWithItsRegularFiles) {
   const FolderListing listing = *ListFolder(local_);
   EXPECT_THAT(listing.left_out, UnorderedElementsAre("link", "pipe", "\xff"));
   ASSERT_THAT(StoreFolder(store_, "k", local_, listing.files, {}, absl::OkStatus), IsOk());
-  ASSERT_THAT(FetchFolder(store_, "k", fetched_, {}), IsOk());
+  ASSERT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}), IsOk());
   EXPECT_THAT(ReadFile(fetched_ / "deep/er/large"), IsOkWith(large));
   EXPECT_EQ(access((fetched_ / "run.sh").c_str(), X_OK), 0);
 }
@@ -100,11 +100,11 @@ TEST_F(Storage, AFolderThatWasNotApprovedOrWasAlteredIsNotFetched) {
   Append("state", "good");
   EXPECT_THAT(StoreFolder(store_, "k", local_, {"state"}, {}, [] { return Refused("no"); }),
               FailsWith("no"));
-  EXPECT_THAT(FetchFolder(store_, "k", fetched_, {}), FailsWith("manifest is missing"));
+  EXPECT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}), FailsWith("manifest is missing"));
 
   ASSERT_THAT(StoreFolder(store_, "k", local_, {"state"}, {}, absl::OkStatus), IsOk());
   ASSERT_THAT(PutBytes(store_, "k/state", "goof"), IsOk());
-  EXPECT_THAT(FetchFolder(store_, "k", fetched_, {}),
+  EXPECT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}),
               FailsWith("state does not match its checksum"));
   EXPECT_THAT(ListFolder(fetched_)->files, ElementsAre());
 }

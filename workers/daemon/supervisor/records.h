@@ -21,6 +21,7 @@ struct SupervisorStatus {
   // The rest is set once the process and all its descendants are gone.
   bool exited = false;
   int exit_code = 0;
+  int64_t exit_unix_micros = 0;  // Of the process itself, which tells who in a gang failed first.
   int signal = 0;           // That killed the process, or 0.
   std::string start_error;  // Why it never ran.
   bool out_of_memory = false;

@@ -4,8 +4,11 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <iostream>
+
 #include "absl/time/clock.h"
 #include "libs/base/status.h"
+#include "libs/base/text.h"
 #include "libs/base/units.h"
 #include "workers/daemon/supervisor/log_relay.h"
 #include "workers/daemon/supervisor/records.h"
@@ -39,7 +42,11 @@ class Supervisor {
     status_.exited = true;
     status_.saved =
         status_.stopped && !cut_short_ && (status_.signal == 0 || terminator_.reached_handler());
-    return WriteStatus(folder_, status_);
+    // On a full disk it waits, or a job that has finished would be run again.
+    absl::Status written;
+    while (!(written = WriteStatus(folder_, status_)).ok() && Exists(folder_) && signals_.Await(kIdlePoll) != kKillSignal) {
+    }
+    return written;
   }
 
  private:
@@ -55,6 +62,8 @@ class Supervisor {
     if (!process.ok()) {
       status_.start_error = MessageOf(process.status());
       status_.exit_code = absl::IsNotFound(process.status()) ? 127 : 126;  // As in a shell.
+      status_.exit_unix_micros = absl::ToUnixMicros(absl::Now());
+      std::cerr << "stoker: " + Printable(status_.start_error) + "\n";
       return false;
     }
     status_.pid = process->pid();
@@ -89,6 +98,7 @@ class Supervisor {
       status_.peak_memory_bytes = std::max(status_.peak_memory_bytes, usage.ru_maxrss * kKiB);
       if (pid != status_.pid) continue;
       main_exited_ = true;
+      status_.exit_unix_micros = absl::ToUnixMicros(absl::Now());
       status_.signal = signal;
       status_.exit_code = signal != 0 ? 128 + signal : WEXITSTATUS(wait_status);
     }
@@ -110,6 +120,11 @@ class Supervisor {
 
   void End(const ProcessTree& tree) {
     terminator_.Advance(tree);
+    // One that is suspended could neither save nor let the others.
+    for (const ProcessInfo& info : tree.all()) {
+      if (!info.is_suspended) continue;
+      if (const std::optional<Process> process = Process::Open(info)) process->Signal(SIGCONT);
+    }
     const bool may_be_saving = status_.stopped && terminator_.is_waiting();
     if (main_exited_ && !may_be_saving) KillWithin(kLinger);
     if (absl::Now() < kill_time_) return;
@@ -121,7 +136,7 @@ class Supervisor {
 
   void KillWithin(absl::Duration delay) { kill_time_ = std::min(kill_time_, absl::Now() + delay); }
 
-  // A full disk must not stop the supervising, so only the last write's failure counts.
+  // A full disk must not stop the supervising, so these writes may fail.
   void Publish() {
     WriteStatus(folder_, status_).IgnoreError();
     published_peak_ = status_.peak_memory_bytes;

@@ -1,0 +1,83 @@
+#include "libs/spec/job_state.h"
+#include "libs/storage/stored_checkpoint.h"
+#include "services/scheduler/api/services.h"
+#include "services/scheduler/cluster/checkpoints.h"
+#include "services/scheduler/leader/requests.h"
+#include "stoker/v1/cluster_service.grpc.pb.h"
+
+namespace stoker::scheduler {
+namespace {
+
+constexpr int kMostRestoredRecords = 100;
+
+// A job has run on since the backup, and the checkpoints that its record names may be long gone.
+absl::Status CatchUpWithStore(Stores& stores, v1::Job& job) {
+  if (job.state() == v1::JOB_STATE_SUCCEEDED) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Stores::Store store, stores.ForCheckpointsOf(job));
+  ASSIGN_OR_RETURN(const auto found, storage::FindCheckpoints(*store, job));
+  for (const v1::Checkpoint& checkpoint : found) Keep(job, checkpoint);
+  return absl::OkStatus();
+}
+
+class ClusterService final : public v1::ClusterService::Service {
+ public:
+  explicit ClusterService(const Backend& backend) : backend_(backend) {}
+
+  grpc::Status GetCluster(grpc::ServerContext* context, const v1::GetClusterRequest* /*request*/,
+                          v1::GetClusterResponse* response) override {
+    return Serve(backend_, context, [&] {
+      response->set_leader(backend_.name);
+      response->mutable_cluster()->set_store_uri(backend_.stores.MainUri());
+      return backend_.engine.Inspect([&](const ClusterState& state) {
+        response->mutable_cluster()->set_uid(state.uid);
+        response->mutable_cluster()->set_next_job_id(state.next_job_id);
+      });
+    });
+  }
+
+  grpc::Status RestoreRecords(grpc::ServerContext* context, const v1::RestoreRecordsRequest* request,
+                              v1::RestoreRecordsResponse* response) override {
+    return Serve(backend_, context, [&]() -> absl::Status {
+      if (std::max(request->jobs_size(), request->nodes_size()) > kMostRestoredRecords) {
+        return Invalid("one call takes at most {} jobs and as many nodes", kMostRestoredRecords);
+      }
+      const v1::ClusterInfo& backup = request->cluster();
+      RETURN_IF_ERROR(backend_.engine.Await([&](Cluster& cluster, Ledger&, absl::Time now) -> absl::Status {
+        RETURN_IF_ERROR(cluster.RestoreIdentity(backup.uid(), backup.next_job_id()));
+        for (const v1::Node& node : request->nodes()) cluster.RestoreNode(node, now);
+        return absl::OkStatus();
+      }));
+      ASSIGN_OR_RETURN(const bool had_store, backend_.stores.Provide(backup.uid()));
+      if (!had_store) {
+        response->set_warning(fmt::format(
+            "the jobs' files are not in {}; they were in {}\nhint: copy them there, or start the "
+            "scheduler with the old --store",
+            backend_.stores.MainUri(), backup.store_uri()));
+      }
+
+      std::vector<v1::Job> jobs(request->jobs().begin(), request->jobs().end());
+      for (v1::Job& job : jobs) {
+        RETURN_IF_ERROR(CheckRecord(job));
+        RETURN_IF_ERROR(CatchUpWithStore(backend_.stores, job));
+      }
+      return backend_.engine.Await([&](Cluster& cluster, Ledger& ledger, absl::Time now) -> absl::Status {
+        for (const v1::Job& job : jobs) {
+          ASSIGN_OR_RETURN(const bool is_new, RestoreJob(cluster, ledger, job, now));
+          if (is_new) response->set_restored_jobs(response->restored_jobs() + 1);
+        }
+        return absl::OkStatus();
+      });
+    });
+  }
+
+ private:
+  const Backend& backend_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> NewClusterService(const Backend& backend) {
+  return std::make_unique<ClusterService>(backend);
+}
+
+}  // namespace stoker::scheduler

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "services/scheduler/policy/cluster_state.h"
+
+// A checkpoint has a part on each of its attempt's nodes, and counts only with all of them.
+
+namespace stoker::scheduler {
+
+// Adds `checkpoint` and drops those past `keep`, unless the job has a newer one. Returns whether it did.
+bool Keep(v1::Job& job, const v1::Checkpoint& checkpoint);
+
+bool HasUncommitted(const v1::Job& job, const ShareEntry& share);
+
+// Commits the checkpoints of which every share has stored its part. Returns whether there were any.
+bool CommitStored(JobEntry& entry, absl::Time now);
+
+// The newest uncommitted checkpoint of which every share has its part, staged or stored.
+std::optional<v1::Checkpoint> NewestPending(const JobEntry& entry);
+
+// The key that all shares should store next, or none. Left to choose, nodes behind a slow store would
+// each skip different checkpoints, and never complete one. A choice stands until it is committed.
+std::string ChooseToStore(const JobEntry& entry);
+
+}  // namespace stoker::scheduler

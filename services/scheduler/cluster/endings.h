@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "services/scheduler/policy/cluster_state.h"
+
+// How an attempt ends, given how it was stopped and what became of its replicas.
+
+namespace stoker::scheduler {
+
+// Of two reasons to stop, the one that keeps the job from running for longer stands.
+bool Outweighs(v1::EndReason reason, v1::EndReason earlier);
+
+// The outcome of the replica that went wrong first, with its rank named in a gang.
+std::optional<v1::Outcome> FirstFailure(const v1::Attempt& attempt);
+
+// Says for how long the job has stalled, and which rank holds it up where that can be told.
+std::string StallInWords(const JobEntry& entry);
+
+// For a job whose last attempt has an outcome for every replica.
+v1::Outcome Verdict(const v1::Job& job);
+
+// Until its last replica exited, or until `now`.
+absl::Duration RunTime(const v1::Attempt& attempt, absl::Time now);
+
+}  // namespace stoker::scheduler

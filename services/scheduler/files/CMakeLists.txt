@@ -1,0 +1,1 @@
+stoker_library(scheduler_files SOURCES janitor.cc stores.cc DEPS stoker::spec stoker::storage)

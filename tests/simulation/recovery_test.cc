@@ -1,0 +1,93 @@
+#include "services/scheduler/leader/requests.h"
+#include "tests/simulation/scenario.h"
+
+namespace stoker::sim {
+namespace {
+
+constexpr int kAllWrites = 16;
+
+TEST(NodeLoss, JobResumesElsewhereAndTheOldAttemptIsFenced) {
+  SimCluster sim({.nodes = 2});
+  const JobId job = sim.Submit({"retries=0", "checkpoint.keep=1000"});
+  sim.Isolate("a");  // It trains on, unaware that it will be replaced.
+  const int committed = sim.Job(job).checkpoints_size();
+  ASSERT_TRUE(RunsAttempt(sim, job, 2));
+  EXPECT_EQ(sim.NodeOf(job), "b");
+
+  sim.Isolate("a", false);
+  sim.Pass(absl::Seconds(5));
+  EXPECT_THAT(sim.node("a").attempts(), IsEmpty());
+  const v1::Job after = sim.Job(job);
+  EXPECT_EQ(after.checkpoints(committed).attempt(), 2);
+  EXPECT_EQ(after.checkpoints(committed).step(), after.checkpoints(committed - 1).step() + 4);
+}
+
+TEST(NodeLoss, AnAttemptThatNothingReplacedIsTakenBack) {
+  for (const char* replicas : {"replicas=1", "replicas=2"}) {
+    SimCluster sim({.nodes = 2});
+    const JobId job = sim.Submit({replicas, "resources.gpus=4"});
+    for (const char* node : {"a", "b"}) sim.Isolate(node);
+    sim.Pass(2 * kNodeTimeout);
+    EXPECT_EQ(sim.State(job), JOB_STATE_QUEUED);
+    sim.Finish(job);
+    for (const char* node : {"a", "b"}) sim.Isolate(node, false);
+    sim.Pass(absl::Seconds(5));
+    EXPECT_THAT(Endings(sim.Job(job)), ElementsAre(END_REASON_SUCCEEDED));
+  }
+}
+
+TEST(Failover, AStandbyTakesOverAndTheOldLeaderWritesNoMore) {
+  SimCluster sim({.schedulers = 2});
+  const JobId job = sim.Submit();
+  sim.FreezeScheduler(0, true);
+  sim.Pass(scheduler::kLeaseTime + absl::Seconds(1));
+  const int claimant = sim.redis().data().claimant;
+  EXPECT_EQ(claimant, 2);
+  sim.FreezeScheduler(0, false);
+  sim.Finish(job);
+  EXPECT_EQ(sim.redis().data().claimant, claimant);
+  EXPECT_THAT(Endings(sim.Job(job)), ElementsAre(END_REASON_SUCCEEDED));
+}
+
+TEST(RedisGoesBack, S6TheLeaderWritesAgainWhatWasLost) {
+  SimCluster sim({});
+  const JobId running = sim.Submit({"resources.gpus=4"});
+  const JobId queued = sim.Submit({"resources.gpus=4"});
+  sim.RollBack(kAllWrites);
+  ASSERT_EQ(sim.State(running), JOB_STATE_UNSPECIFIED);
+  sim.Pass(absl::Seconds(1));
+  EXPECT_EQ(sim.State(running), JOB_STATE_RUNNING);
+  EXPECT_EQ(sim.State(queued), JOB_STATE_QUEUED);
+}
+
+TEST(RedisGoesBack, S6ANewLeaderAdoptsWhatRunsAndGivesNoIdTwice) {
+  SimCluster sim({.nodes = 2});
+  const JobId gang = sim.Submit({"replicas=2", "resources.gpus=4"});
+  const JobId queued = sim.Submit({"resources.gpus=4"});
+  const std::string attempt = sim.Job(gang).attempts(0).uid();
+  sim.KillScheduler(0);
+  while (sim.State(gang) != JOB_STATE_UNSPECIFIED) sim.RollBack(1);
+  sim.StartScheduler(0);
+
+  EXPECT_EQ(sim.Submit(), queued + 1);
+  sim.Finish(gang);
+  EXPECT_THAT(Endings(sim.Job(gang)), ElementsAre(END_REASON_SUCCEEDED));
+  EXPECT_EQ(sim.Job(gang).attempts(0).uid(), attempt);
+  EXPECT_EQ(sim.JobsLostToRedis(), 1);
+}
+
+TEST(RedisGoesBack, S6ALaterAttemptKeepsItsNumber) {
+  SimCluster sim({});
+  const JobId job = sim.Submit();
+  ASSERT_THAT(sim.Control(job, Action::kPreempt), IsOk());
+  const std::string second = sim.Job(job).attempts(1).uid();
+  sim.KillScheduler(0);
+  while (sim.Job(job).attempts_size() > 1) sim.RollBack(1);
+  sim.RollBack(3);
+  RestartScheduler(sim);
+  ASSERT_TRUE(RunsAttempt(sim, job, 2));
+  EXPECT_EQ(sim.Job(job).attempts(1).uid(), second);
+}
+
+}  // namespace
+}  // namespace stoker::sim

@@ -1,0 +1,1 @@
+stoker_library(roster SOURCES checkpoint_queue.cc roster.cc DEPS stoker::base stoker::model_proto)

@@ -1,0 +1,104 @@
+#include "workers/daemon/served_store.h"
+
+#include "libs/base/status.h"
+#include "stoker/v1/store_service.grpc.pb.h"
+
+namespace stoker::worker {
+namespace {
+
+class ServedStore final : public storage::ObjectStore {
+ public:
+  ServedStore(rpc::Connection scheduler, std::string uri, std::stop_token stop)
+      : scheduler_(std::move(scheduler)), uri_(std::move(uri)), stop_(std::move(stop)) {}
+
+  absl::Status Put(const std::string& key, const storage::Source& source, int64_t /*expected_bytes*/) override {
+    return Call([&](Stub& stub, grpc::ClientContext& context) {
+      v1::PutObjectResponse response;
+      const auto writer = stub.PutObject(&context, &response);
+      auto piece = Naming<v1::PutObjectRequest>(key);
+      absl::Status read;
+      do {
+        absl::StatusOr<std::string> data = source();
+        read = data.status();
+        if (!read.ok()) break;
+        piece.set_is_last(data->empty());
+        piece.set_data(*std::move(data));
+      } while (writer->Write(piece) && !piece.is_last());
+      writer->WritesDone();
+      read.Update(rpc::FromGrpc(writer->Finish()));
+      return read;
+    });
+  }
+
+  absl::Status Get(const std::string& key, int64_t offset, const storage::Sink& sink) override {
+    return Call([&](Stub& stub, grpc::ClientContext& context) {
+      auto request = Naming<v1::GetObjectRequest>(key);
+      request.set_offset(offset);
+      const auto reader = stub.GetObject(&context, request);
+      absl::Status taken;
+      for (v1::GetObjectResponse piece; taken.ok() && reader->Read(&piece);) taken = sink(piece.data());
+      if (!taken.ok()) context.TryCancel();
+      taken.Update(rpc::FromGrpc(reader->Finish()));
+      return taken;
+    });
+  }
+
+  absl::StatusOr<int64_t> Size(const std::string& key) override {
+    v1::StatObjectResponse response;
+    RETURN_IF_ERROR(Call([&](Stub& stub, grpc::ClientContext& context) {
+      return rpc::FromGrpc(stub.StatObject(&context, Naming<v1::StatObjectRequest>(key), &response));
+    }));
+    return response.bytes();
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const std::string& key) override {
+    std::vector<std::string> names;
+    RETURN_IF_ERROR(Call([&](Stub& stub, grpc::ClientContext& context) {
+      const auto reader = stub.ListObjects(&context, Naming<v1::ListObjectsRequest>(key));
+      for (v1::ListObjectsResponse member; reader->Read(&member);) names.push_back(member.name());
+      return rpc::FromGrpc(reader->Finish());
+    }));
+    return names;
+  }
+
+  absl::Status Remove(const std::string& /*key*/) override { return OnlyTheSchedulerRemoves(); }
+  absl::Status DiscardAbandoned(absl::Duration /*older_than*/) override { return OnlyTheSchedulerRemoves(); }
+
+  std::string Uri(const std::string& key) const override { return key.empty() ? uri_ : uri_ + "/" + key; }
+  std::optional<Path> LocalPath(const std::string& /*key*/) const override { return std::nullopt; }
+
+ private:
+  using Stub = v1::StoreService::Stub;
+
+  static absl::Status OnlyTheSchedulerRemoves() { return Refused("only the scheduler removes files from its store"); }
+
+  template <typename Request>
+  Request Naming(const std::string& key) const {
+    Request request;
+    request.mutable_name()->set_store_uri(uri_);
+    request.mutable_name()->set_key(key);
+    return request;
+  }
+
+  absl::Status Call(const std::function<absl::Status(Stub&, grpc::ClientContext&)>& call) const {
+    const auto context = scheduler_.NewContext();
+    const std::stop_callback cancel(stop_, [&] { context->TryCancel(); });
+    const absl::Status status = call(*v1::StoreService::NewStub(scheduler_.channel()), *context);
+    return absl::IsUnavailable(status) ? Within("the scheduler, which serves the store", status) : status;
+  }
+
+  const rpc::Connection scheduler_;
+  const std::string uri_;
+  const std::stop_token stop_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<storage::ObjectStore>> OpenStoreOrAskScheduler(
+    const rpc::Connection& scheduler, const std::string& uri, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(auto store, storage::OpenStore(uri, stop));
+  if (!store->LocalPath("") || storage::CheckStore(*store).ok()) return store;
+  return std::make_unique<ServedStore>(scheduler, uri, stop);
+}
+
+}  // namespace stoker::worker

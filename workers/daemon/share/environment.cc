@@ -1,0 +1,64 @@
+#include "workers/daemon/share/environment.h"
+
+#include <fmt/format.h>
+
+#include "libs/spec/proto_time.h"
+#include "workers/daemon/roster/share.h"
+
+namespace stoker::worker {
+namespace {
+
+// The worker's token and its credentials for the store, above all, are not among these.
+bool IsInherited(const std::string& name) {
+  constexpr std::array kNames = {"HOME",   "LANG", "LC_ALL", "LD_LIBRARY_PATH", "LOGNAME", "PATH",
+                                 "TMPDIR", "TZ",   "USER", "GLOO_SOCKET_IFNAME"};
+  return std::ranges::find(kNames, name) != kNames.end() || name.starts_with("NCCL_");
+}
+
+}  // namespace
+
+Environment EnvironmentFor(const v1::Assignment& assignment, int rank, int master_port,
+                           const ShareFolder& folder, const std::string& interface) {
+  using std::to_string;
+  const v1::JobSpec& job = assignment.job().spec();
+  const v1::Attempt& attempt = AttemptOf(assignment);
+  const bool has_real_gpu = !std::ranges::all_of(assignment.gpus(), &v1::Gpu::declared);
+  const absl::Duration grace = absl::Ceil(FromProto(job.grace_period()), absl::Seconds(1));
+  Environment variables = {
+      // Left to itself, Gloo looks up the host's name, which often stands for loopback.
+      {"GLOO_SOCKET_IFNAME", interface},
+      {"OMP_NUM_THREADS", to_string(attempt.replicas(rank).cpus())},
+      {"PATH", "/usr/local/bin:/usr/bin:/bin"},
+      {"PYTHONUNBUFFERED", "1"},
+      {"STOKER_DEVICE", has_real_gpu ? "cuda" : "cpu"},
+      {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT", to_string(absl::ToInt64Seconds(grace))},
+  };
+  if (assignment.nodes() > 1) variables["NCCL_SOCKET_IFNAME"] = "=" + interface;
+  for (const auto& [name, value] : CurrentEnvironment()) {
+    if (IsInherited(name)) variables[name] = value;
+  }
+  for (const auto& [name, value] : job.env()) variables[name] = value;
+
+  std::vector<std::string> gpus;
+  for (const v1::Gpu& gpu : assignment.gpus()) gpus.push_back(gpu.uuid());
+  Environment fixed = {
+      {"CUDA_VISIBLE_DEVICES", fmt::format("{}", fmt::join(gpus, ","))},
+      {"MASTER_ADDR", assignment.master_address()},
+      {"MASTER_PORT", to_string(master_port)},
+      {"NODE_RANK", to_string(assignment.node_rank())},
+      {"GROUP_RANK", to_string(assignment.node_rank())},
+      {"RANK", to_string(rank)},
+      {"WORLD_SIZE", to_string(attempt.replicas_size())},
+      {"LOCAL_RANK", to_string(rank - assignment.first_rank())},
+      {"LOCAL_WORLD_SIZE", to_string(assignment.replicas())},
+      {"STOKER_JOB_ID", to_string(assignment.job().id())},
+      {"STOKER_ATTEMPT", to_string(attempt.number())},
+      {"STOKER_CHECKPOINT_DIR", folder.checkpoints()},
+      {"STOKER_OUTPUT_DIR", folder.output()},
+      {"STOKER_METRICS_FILE", folder.replica(rank).metrics()},
+  };
+  fixed.merge(variables);
+  return fixed;
+}
+
+}  // namespace stoker::worker

@@ -1,0 +1,121 @@
+#include "workers/daemon/share/prepare.h"
+
+#include "libs/base/status.h"
+#include "libs/spec/inputs.h"
+#include "libs/spec/job_file.h"
+#include "libs/storage/layout.h"
+#include "libs/storage/manifest.h"
+#include "libs/storage/stored_checkpoint.h"
+#include "libs/storage/stored_folder.h"
+
+namespace stoker::worker {
+namespace {
+
+using storage::ObjectStore;
+
+// Gives the newest of `candidates` that verifies. Damaged, with the newest one's fault, if none does.
+absl::StatusOr<v1::Checkpoint> RestoreNewest(const std::vector<v1::Checkpoint>& candidates,
+                                             const ShareFolder& folder, ObjectStore& store,
+                                             const std::stop_token& stop) {
+  std::string first_fault;
+  for (auto next = candidates.rbegin(); next != candidates.rend(); ++next) {
+    const absl::Status fetched = storage::FetchFolders(store, storage::PartKeys(*next),
+                                                       folder.checkpoints() / next->folder(), stop);
+    if (fetched.ok()) return *next;
+    if (!absl::IsDataLoss(fetched)) return fetched;
+    const std::string fault = fmt::format("step {}: {}", next->step(), MessageOf(fetched));
+    folder.Note("passing over the checkpoint of " + fault);
+    if (first_fault.empty()) first_fault = fault;
+    RETURN_IF_ERROR(RemoveAll(folder.checkpoints()));
+  }
+  return Damaged(
+      "no checkpoint verifies ({}); mend one and retry, or submit the job anew to start over",
+      first_fault);
+}
+
+absl::Status RestoreCheckpoint(const v1::Job& job, const ShareFolder& folder, ObjectStore& store,
+                               Preparation& preparation, const std::stop_token& stop) {
+  RETURN_IF_ERROR(RemoveAll(folder.checkpoints()));
+  const std::vector<v1::Checkpoint> kept(job.checkpoints().begin(), job.checkpoints().end());
+  if (kept.empty()) return MakeFolders(folder.checkpoints());
+  absl::Status restored = RestoreNewest(kept, folder, store, stop).status();
+  if (!absl::IsDataLoss(restored)) return restored;
+
+  // If Redis went back in time, these were deleted to make room for ones that it has forgotten.
+  ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> newer, storage::FindCheckpoints(store, job));
+  std::erase_if(newer, [&](const v1::Checkpoint& found) { return found.key() <= kept.back().key(); });
+  if (newer.empty()) return restored;
+  ASSIGN_OR_RETURN(preparation.found_checkpoint, RestoreNewest(newer, folder, store, stop));
+  folder.Note(fmt::format("resuming from step {}, which was in the store but not in the job's record",
+                          preparation.found_checkpoint->step()));
+  return absl::OkStatus();
+}
+
+absl::Status FetchWorkdir(const std::string& sha256, const Path& work, ObjectStore& store,
+                          const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const v1::Manifest manifest,
+                   storage::ReadManifest(store, storage::InputKey(sha256)));
+  for (const v1::FileEntry& file : manifest.files()) {
+    RETURN_IF_ERROR(storage::FetchFile(store, storage::InputKey(file.sha256()), file, work, stop));
+  }
+  return absl::OkStatus();
+}
+
+// Writes the job file that the trainer reads, with each path that is not local pointing at its copy.
+absl::StatusOr<Path> FetchTrainJob(v1::JobSpec job, const Path& work, ObjectStore& store,
+                                   storage::ObjectCache& cache, const std::stop_token& stop) {
+  int count = 0;
+  for (std::string* path : spec::DataPaths(*job.mutable_train())) {
+    const Path copy = fmt::format("input-{}", ++count);
+    if (spec::IsInS3(*path)) {
+      RETURN_IF_ERROR(RemoveAll(work / copy));
+      ASSIGN_OR_RETURN(const Path linked, cache.Fetch(*path, work / copy, stop));
+      *path = linked.lexically_relative(work);
+    } else if (spec::IsRelative(*path)) {
+      v1::FileEntry file;
+      file.set_sha256(job.inputs().at(*path));
+      file.set_path(copy / Path(*path).filename());
+      const std::string key = storage::InputKey(file.sha256());
+      ASSIGN_OR_RETURN(const int64_t bytes, store.Size(key));
+      file.set_bytes(bytes);
+      RETURN_IF_ERROR(storage::FetchFile(store, key, file, work, stop));
+      *path = file.path();
+    }
+  }
+  job.clear_inputs();
+  job.clear_env();
+  job.mutable_checkpoint()->clear_to();
+  RETURN_IF_ERROR(ReplaceFile(work / "job.yaml", spec::FormatJob(job)));
+  return work / "job.yaml";
+}
+
+}  // namespace
+
+absl::StatusOr<Preparation> Prepare(const v1::Assignment& assignment, const ShareFolder& folder,
+                                    Site& site, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const auto store, site.open_store(assignment.store_uri(), stop));
+  ASSIGN_OR_RETURN(const auto checkpoints, site.open_store(assignment.checkpoint_store_uri(), stop));
+  RETURN_IF_ERROR(storage::CheckStore(*store));
+  if (assignment.checkpoint_store_uri() != assignment.store_uri()) RETURN_IF_ERROR(storage::CheckStore(*checkpoints));
+  RETURN_IF_ERROR(MakeFolders(folder.work()));
+  RETURN_IF_ERROR(MakeFolders(folder.output()));
+
+  const v1::JobSpec& job = assignment.job().spec();
+  Preparation preparation;
+  Launch& launch = preparation.launch;
+  launch = {.command = {job.command().begin(), job.command().end()}, .folder = folder.work()};
+  if (job.has_train()) {
+    ASSIGN_OR_RETURN(const Path job_file, FetchTrainJob(job, folder.work(), *store, site.data_cache, stop));
+    launch.command = {ProgramFolder() / "stoker-train", job_file};
+  } else if (spec::IsRelative(job.workdir())) {
+    RETURN_IF_ERROR(Within(
+        "`workdir`", FetchWorkdir(job.inputs().at(job.workdir()), folder.work(), *store, stop)));
+  } else if (!job.workdir().empty()) {
+    launch.folder = job.workdir();
+    if (!Exists(launch.folder)) return NotFound("`workdir`: this node has no {}", job.workdir());
+  }
+  RETURN_IF_ERROR(RestoreCheckpoint(assignment.job(), folder, *checkpoints, preparation, stop));
+  return preparation;
+}
+
+}  // namespace stoker::worker

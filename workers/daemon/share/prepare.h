@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <stop_token>
+
+#include "libs/base/process.h"
+#include "workers/daemon/share/folder.h"
+#include "workers/daemon/share/site.h"
+
+namespace stoker::worker {
+
+struct Preparation {
+  Launch launch;  // For each replica, less its environment.
+  // Where the job's own checkpoints were gone, the newer one that the store had.
+  std::optional<v1::Checkpoint> found_checkpoint;
+};
+
+// Fetches the share's inputs and its newest sound checkpoint. It may be repeated. NotFound and Invalid
+// are the job's fault, and Damaged means that no other attempt would do better; anything else is the
+// node's or the store's.
+absl::StatusOr<Preparation> Prepare(const v1::Assignment& assignment, const ShareFolder& folder,
+                                    Site& site, const std::stop_token& stop);
+
+}  // namespace stoker::worker

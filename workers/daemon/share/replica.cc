@@ -1,0 +1,130 @@
+#include "workers/daemon/share/replica.h"
+
+#include <cstring>
+
+#include "absl/time/clock.h"
+#include "libs/base/status.h"
+#include "libs/base/text.h"
+#include "libs/base/units.h"
+#include "libs/spec/proto_time.h"
+#include "workers/daemon/supervisor/process_tree.h"
+#include "workers/daemon/supervisor/supervisor.h"
+
+namespace stoker::worker {
+namespace {
+
+constexpr size_t kMaxReasonLength = 1000;
+constexpr char kMarkerName[] = "STOKER_METRICS_FILE";
+
+v1::Outcome OutcomeOf(const SupervisorStatus& status, const std::optional<MetricsLine>& failure,
+                      int64_t memory_limit) {
+  const int code = status.exit_code;
+  if (!status.start_error.empty())
+    return MakeOutcome(v1::END_REASON_FAILED, code, status.start_error);
+  if (status.out_of_memory) {
+    return MakeOutcome(
+        v1::END_REASON_OUT_OF_MEMORY, code,
+        fmt::format("killed for using {} of memory, over its limit of {}",
+                    FormatBytes(status.peak_memory_bytes), FormatBytes(memory_limit)));
+  }
+  if (status.stopped) return MakeOutcome(v1::END_REASON_DRAINED, code, "its node told it to stop");
+  if (code == 0) return MakeOutcome(v1::END_REASON_SUCCEEDED, 0, "");
+  if (failure) {
+    v1::Outcome outcome = MakeOutcome(v1::END_REASON_FAILED, code, *failure->error, !failure->retry);
+    outcome.set_blames_peer(failure->blames_peer);
+    return outcome;
+  }
+  const char* signal_name = sigabbrev_np(status.signal);
+  return MakeOutcome(v1::END_REASON_FAILED, code,
+                     signal_name != nullptr ? fmt::format("killed by SIG{}", signal_name)
+                                            : fmt::format("exited with code {}", code));
+}
+
+}  // namespace
+
+v1::Outcome MakeOutcome(v1::EndReason end_reason, int exit_code, const std::string& reason,
+                        bool would_repeat) {
+  v1::Outcome outcome;
+  outcome.set_end_reason(end_reason);
+  outcome.set_exit_code(exit_code);
+  outcome.set_reason(Printable(reason.substr(0, kMaxReasonLength), /*keep_lines=*/true));
+  outcome.set_would_repeat(would_repeat);
+  return outcome;
+}
+
+Replica::Replica(ReplicaFolder folder, const ShareFolder& share, const v1::JobSpec& job)
+    : folder_(std::move(folder)),
+      memory_limit_(job.resources().memory_bytes()),
+      progress_(folder_, share.checkpoints(), job.checkpoint().keep()) {}
+
+absl::Status Replica::StartOrFind() {
+  if (WasStarted()) {
+    supervisor_ = Process::Find(ReadFile(folder_.supervisor()).value_or(""));
+    return absl::OkStatus();
+  }
+  // From here on a restarted worker must not start the job a second time.
+  RETURN_IF_ERROR(ReplaceFile(folder_.supervisor(), ""));
+  Launch launch{.command = {ProgramFolder() / "stoker-worker", "supervise", folder_.root},
+                .environment = {{kMarkerName, folder_.metrics()}},
+                .folder = "/",
+                .log = folder_.log(),
+                .keeps_signal_mask = true};
+  if (const char* libraries = std::getenv("LD_LIBRARY_PATH"))
+    launch.environment["LD_LIBRARY_PATH"] = libraries;
+  absl::StatusOr<Process> started = Process::Start(launch);
+  if (!started.ok()) {
+    RemoveAll(folder_.supervisor()).IgnoreError();
+    return Internal("{}", MessageOf(started.status()));
+  }
+  supervisor_ = *std::move(started);
+  // Without this record, a restart only costs the attempt.
+  ReplaceFile(folder_.supervisor(), supervisor_->Identity()).IgnoreError();
+  return absl::OkStatus();
+}
+
+void Replica::Stop() {
+  if (!supervisor_) return;
+  if (!std::exchange(has_asked_to_stop_, true)) supervisor_->Signal(kSaveAndExitSignal);
+  supervisor_->Signal(SIGCONT);
+}
+
+void Replica::Kill() {
+  if (!supervisor_) return;
+  supervisor_->Signal(kKillSignal);
+  supervisor_->Signal(SIGCONT);
+}
+
+void Replica::Poll(absl::Duration timeout) {
+  if (has_exited()) return;
+  const bool is_over = !supervisor_ || supervisor_->AwaitExit(timeout);
+  status_ = ReadStatus(folder_.root).value_or(status_);
+  if (is_over && supervisor_) supervisor_->Reap();
+  if (is_over && !status_.exited) {
+    KillMarkedProcesses(fmt::format("{}={}", kMarkerName, folder_.metrics().string()));
+  }
+  progress_.Poll(is_over);
+
+  if (progress_.progress()) *report_.mutable_progress() = *progress_.progress();
+  report_.set_step_lines(progress_.step_lines());
+  report_.set_peak_memory_bytes(status_.peak_memory_bytes);
+  report_.set_pid(status_.pid);
+  report_.set_suspended(!is_over && InspectProcess(status_.pid).value_or(ProcessInfo()).is_suspended);
+  if (is_over) *report_.mutable_outcome() = Conclude();
+}
+
+v1::Outcome Replica::Conclude() const {
+  if (status_.exited) {
+    v1::Outcome outcome = OutcomeOf(status_, progress_.failure(), memory_limit_);
+    *outcome.mutable_exit_time() = ToProto(absl::FromUnixMicros(status_.exit_unix_micros));
+    return outcome;
+  }
+  v1::Outcome outcome = supervisor_ ? MakeOutcome(v1::END_REASON_FAILED, 128 + SIGKILL, "its supervisor was killed")
+                                    : MakeOutcome(v1::END_REASON_NODE_LOST, 0, "its node restarted");
+  const absl::Time last_sign_of_life =
+      std::max({LastWriteOf(StatusPath(folder_.root)), LastWriteOf(folder_.log()),
+                LastWriteOf(folder_.metrics()), absl::UnixEpoch()});
+  *outcome.mutable_exit_time() = ToProto(supervisor_ ? absl::Now() : last_sign_of_life);
+  return outcome;
+}
+
+}  // namespace stoker::worker

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "workers/daemon/share/progress.h"
+#include "workers/daemon/supervisor/records.h"
+
+namespace stoker::worker {
+
+v1::Outcome MakeOutcome(v1::EndReason end_reason, int exit_code, const std::string& reason,
+                        bool would_repeat = false);
+
+// One replica's processes, as seen through its supervisor and its metrics file. Destroying it leaves
+// them running. Not thread-safe.
+class Replica {
+ public:
+  Replica(ReplicaFolder folder, const ShareFolder& share, const v1::JobSpec& job);
+
+  // By this run of the worker or an earlier one.
+  bool WasStarted() const { return Exists(folder_.supervisor()); }
+  // Starts the supervisor on the orders in the folder, or finds the one that was started. It may be
+  // repeated after a failure.
+  absl::Status StartOrFind();
+  // For one that will never be started.
+  void GiveUp(const v1::Outcome& outcome) { *report_.mutable_outcome() = outcome; }
+
+  // Has it save and exit.
+  void Stop();
+  void Kill();
+  // Reads what is new, waiting up to `timeout` for it to exit first.
+  void Poll(absl::Duration timeout);
+
+  const ReplicaFolder& folder() const { return folder_; }
+  const v1::ReplicaReport& report() const { return report_; }
+  const ProgressReader& progress() const { return progress_; }
+  bool has_exited() const { return report_.has_outcome(); }
+  // It answered a stop by exiting in its own time.
+  bool has_saved() const { return status_.saved; }
+
+ private:
+  v1::Outcome Conclude() const;
+
+  const ReplicaFolder folder_;
+  const int64_t memory_limit_;
+  ProgressReader progress_;
+  std::optional<Process> supervisor_;
+  SupervisorStatus status_;
+  v1::ReplicaReport report_;
+  bool has_asked_to_stop_ = false;
+};
+
+}  // namespace stoker::worker

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+
+#include "libs/base/bell.h"
+#include "libs/storage/object_cache.h"
+#include "libs/storage/object_store.h"
+
+namespace stoker::worker {
+
+// What a worker's shares have in common.
+struct Site {
+  using StoreOpener = std::function<absl::StatusOr<std::unique_ptr<storage::ObjectStore>>(
+      const std::string& uri, const std::stop_token& stop)>;
+
+  Path directory;
+  std::string interface;  // The network interface of the node's address.
+  StoreOpener open_store;
+  storage::ObjectCache data_cache;
+
+  // Rung when there is something to report that should not wait.
+  Bell news;
+  std::atomic<int64_t> checkpoint_bytes_stored = 0;
+  std::atomic<int64_t> upload_failures = 0;
+};
+
+}  // namespace stoker::worker

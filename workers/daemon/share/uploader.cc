@@ -1,0 +1,209 @@
+#include "workers/daemon/share/uploader.h"
+
+#include <sys/stat.h>
+
+#include "absl/time/clock.h"
+#include "libs/base/log.h"
+#include "libs/base/status.h"
+#include "libs/base/text.h"
+#include "libs/storage/stored_folder.h"
+#include "workers/daemon/roster/share.h"
+
+namespace stoker::worker {
+namespace {
+
+// Between checkpoints, this is how much of a log a lost node can take with it.
+constexpr absl::Duration kJournalInterval = absl::Seconds(30);
+constexpr absl::Duration kSlowUpload = absl::Seconds(1);
+constexpr absl::Duration kFirstBackOff = absl::Milliseconds(100);
+constexpr absl::Duration kLongestBackOff = absl::Seconds(10);
+
+CheckpointQueue::Result ResultOf(const absl::Status& status, absl::Duration took) {
+  using enum CheckpointQueue::Result;
+  if (status.ok()) return took > kSlowUpload ? kStoredSlowly : kStored;
+  return absl::IsInvalidArgument(status) ? kRejected : kFailed;
+}
+
+}  // namespace
+
+Uploader::Uploader(const v1::Assignment& assignment, const ShareFolder& folder, Site& site)
+    : assignment_(assignment),
+      folder_(folder),
+      site_(site),
+      keys_(assignment.job()),
+      queue_(assignment),
+      thread_([this](const std::stop_token& stop) { Loop(stop); }) {}
+
+void Uploader::Commit(v1::Checkpoint checkpoint, int64_t sequence, const Snapshot::Rules& rules) {
+  const Path target = folder_.staging() / std::to_string(sequence);
+  absl::StatusOr<Snapshot> snapshot = Snapshot::Take(folder_, checkpoint.folder(), target, rules);
+  if (!snapshot.ok()) {
+    RemoveAll(target).IgnoreError();
+    return NoteRejection(checkpoint, snapshot.status());
+  }
+  checkpoint.set_bytes(snapshot->bytes);
+  checkpoint.set_key(keys_.Checkpoint(AttemptOf(assignment_), sequence));
+  checkpoint.set_uri(fmt::format("{}/{}", assignment_.checkpoint_store_uri(), checkpoint.key()));
+  checkpoint.set_attempt(AttemptOf(assignment_).number());
+  checkpoint.set_parts(assignment_.nodes());
+  {
+    const std::lock_guard lock(mutex_);
+    snapshots_[checkpoint.key()] = *std::move(snapshot);
+    queue_.Add(std::move(checkpoint));
+  }
+  work_.Ring();
+  site_.news.Ring();
+  RemoveDropped();
+}
+
+void Uploader::Choose(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  queue_.Choose(key);
+  if (std::exchange(chosen_, key) != key) work_.Ring();
+}
+
+void Uploader::Finish() {
+  const std::lock_guard lock(mutex_);
+  finishing_ = true;
+  work_.Ring();
+}
+
+void Uploader::AddTo(v1::ShareReport& report) const {
+  const std::lock_guard lock(mutex_);
+  queue_.AddTo(report);
+  for (v1::Checkpoint& staged : *report.mutable_staged_checkpoints()) staged.set_reason(error_);
+  if (!error_.empty() && report.obstacle().empty()) report.set_obstacle("its files are not yet durable: " + error_);
+  if (!done_) return;
+  report.set_phase(v1::SHARE_PHASE_DONE);
+  report.set_has_output(has_output_);
+  v1::Outcome& outcome = *report.mutable_replicas(0)->mutable_outcome();
+  if (!output_refusal_.empty() && outcome.end_reason() == v1::END_REASON_SUCCEEDED) {
+    outcome.set_end_reason(v1::END_REASON_FAILED);
+    outcome.set_reason(output_refusal_);
+    outcome.set_would_repeat(true);
+  }
+}
+
+void Uploader::Loop(const std::stop_token& stop) {
+  absl::Duration back_off = kFirstBackOff;
+  for (absl::Duration pause = kJournalInterval;;) {
+    work_.Await(pause, stop);
+    const absl::Status status = stop.stop_requested() ? absl::CancelledError() : StoreAll(stop);
+    if (stop.stop_requested()) return;
+    pause = status.ok() ? kJournalInterval : back_off;
+    back_off = status.ok() ? kFirstBackOff : std::min(2 * back_off, kLongestBackOff);
+
+    const std::lock_guard lock(mutex_);
+    if (!status.ok()) {
+      ++site_.upload_failures;
+      if (error_.empty()) Warn("job {}: {}; trying again", assignment_.job().id(), MessageOf(status));
+    }
+    error_ = Printable(MessageOf(status), /*keep_lines=*/true);
+    site_.news.Ring();
+  }
+}
+
+absl::Status Uploader::OpenStores(const std::stop_token& stop) {
+  if (store_ != nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(checkpoint_store_, site_.open_store(assignment_.checkpoint_store_uri(), stop));
+  ASSIGN_OR_RETURN(store_, site_.open_store(assignment_.store_uri(), stop));
+  for (int i = 0; i < assignment_.replicas(); ++i) {
+    const int rank = assignment_.first_rank() + i;
+    for (const v1::Journal journal : {v1::JOURNAL_METRICS, v1::JOURNAL_LOG}) {
+      // Only the trainer's rank 0 has figures.
+      if (journal == v1::JOURNAL_METRICS && rank > 0 && assignment_.job().spec().has_train()) continue;
+      journals_.emplace_back(*store_, keys_.Journal(AttemptOf(assignment_), journal, rank),
+                             folder_.replica(rank).journal(journal));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Uploader::StoreAll(const std::stop_token& stop) {
+  RETURN_IF_ERROR(OpenStores(stop));
+  std::unique_lock lock(mutex_);
+  while (const std::optional<v1::Checkpoint> checkpoint = queue_.Begin()) {
+    const Snapshot snapshot = snapshots_.at(checkpoint->key());
+    lock.unlock();
+    const absl::Time start = absl::Now();
+    const absl::Status status = StoreSnapshot(*checkpoint, snapshot, stop);
+    const CheckpointQueue::Result result = ResultOf(status, absl::Now() - start);
+    if (result == CheckpointQueue::Result::kRejected) NoteRejection(*checkpoint, status);
+    lock.lock();
+    queue_.End(result);
+    if (status.ok()) error_.clear();
+    lock.unlock();
+    site_.news.Ring();
+    RemoveDropped();
+    if (result == CheckpointQueue::Result::kFailed) return status;
+    lock.lock();
+  }
+  const bool is_finishing = finishing_ && !done_;
+  lock.unlock();
+  RemoveDropped();
+
+  if (is_finishing) RETURN_IF_ERROR(StoreOutput(stop));
+  RETURN_IF_ERROR(StoreJournals());
+  lock.lock();
+  done_ |= is_finishing;
+  return absl::OkStatus();
+}
+
+absl::Status Uploader::StoreJournals() {
+  for (storage::JournalWriter& journal : journals_) RETURN_IF_ERROR(journal.Flush());
+  return absl::OkStatus();
+}
+
+absl::Status Uploader::StoreSnapshot(const v1::Checkpoint& checkpoint, const Snapshot& snapshot,
+                                     const std::stop_token& stop) {
+  // The journals go first, so that no step that a durable checkpoint covers can lose its metrics.
+  RETURN_IF_ERROR(StoreJournals());
+  // Before a restart, this worker may have stored it already.
+  const std::string key = storage::PartKey(checkpoint.key(), assignment_.node_rank());
+  absl::Status found = checkpoint_store_->Size(storage::ManifestKey(key)).status();
+  if (!absl::IsNotFound(found)) return found;
+  RETURN_IF_ERROR(storage::StoreFolder(*checkpoint_store_, key, snapshot.folder, snapshot.files, stop,
+                                       [&] { return snapshot.CheckUnchanged(); }, &checkpoint));
+  site_.checkpoint_bytes_stored += checkpoint.bytes();
+  return absl::OkStatus();
+}
+
+absl::Status Uploader::StoreOutput(const std::stop_token& stop) {
+  const absl::StatusOr<std::vector<std::string>> files = ListAndNote(folder_.output(), folder_);
+  if (absl::IsNotFound(files.status()) || (files.ok() && files->empty())) return absl::OkStatus();
+  const std::string key = storage::PartKey(keys_.Output(AttemptOf(assignment_)), assignment_.node_rank());
+  const absl::Status stored =
+      files.ok() ? storage::StoreFolder(*store_, key, folder_.output(), *files, stop, absl::OkStatus)
+                 : files.status();
+  if (!absl::IsInvalidArgument(stored)) {
+    const std::lock_guard lock(mutex_);
+    has_output_ = stored.ok();
+    return stored;
+  }
+  // No later try would fare better. It is moved out of the way of the clean-up instead.
+  const Path kept = folder_.unstored();
+  RETURN_IF_ERROR(MakeFolders(kept.parent_path()));
+  chmod(folder_.output().c_str(), 0700);
+  RETURN_IF_ERROR(RenameDurably(folder_.output(), kept));
+  const std::string refusal = fmt::format("its output was not stored, and is on its node in {}: {}",
+                                          kept.string(), MessageOf(stored));
+  folder_.Note(refusal);
+  const std::lock_guard lock(mutex_);
+  output_refusal_ = Printable(refusal);
+  return absl::OkStatus();
+}
+
+void Uploader::RemoveDropped() {
+  std::vector<Path> folders;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const std::string& key : queue_.TakeDropped()) folders.push_back(snapshots_.extract(key).mapped().folder);
+  }
+  for (const Path& folder : folders) RemoveAll(folder).IgnoreError();
+}
+
+void Uploader::NoteRejection(const v1::Checkpoint& checkpoint, const absl::Status& why) const {
+  folder_.Note(fmt::format("the checkpoint `{}` is not committed: {}", checkpoint.folder(), MessageOf(why)));
+}
+
+}  // namespace stoker::worker
