@@ -34,6 +34,10 @@ class CheckedOps final : public Ops {
     return std::exchange(failure_, absl::OkStatus());
   }
 
+  absl::StatusOr<std::unique_ptr<Reducer>> Connect(Group& group) override {
+    return device_->Connect(group);
+  }
+
   absl::StatusOr<Memory> Allocate(int64_t bytes) override { return device_->Allocate(bytes); }
   absl::StatusOr<Memory> AllocateHost(int64_t bytes) override {
     return device_->AllocateHost(bytes);

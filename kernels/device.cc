@@ -7,11 +7,12 @@
 
 namespace stoker::kernels {
 
-absl::StatusOr<std::unique_ptr<Ops>> OpenDevice(DeviceChoice choice, int cpu_threads) {
+absl::StatusOr<std::unique_ptr<Ops>> OpenDevice(DeviceChoice choice, int cpu_threads,
+                                                int gpu_ordinal) {
   ASSIGN_OR_RETURN(std::unique_ptr<Ops> cpu, OpenCpu(cpu_threads));
   if (choice == DeviceChoice::kCpu) return WithChecks(std::move(cpu));
 
-  absl::StatusOr<std::unique_ptr<Ops>> gpu = OpenGpu(*cpu);
+  absl::StatusOr<std::unique_ptr<Ops>> gpu = OpenGpu(*cpu, gpu_ordinal);
   if (gpu.ok()) return WithChecks(*std::move(gpu));
   // A job that holds a GPU would run for weeks on the CPU, with the GPU idle.
   if (choice == DeviceChoice::kAuto && absl::IsNotFound(gpu.status()) && !GpuIsAssigned()) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kernels/collectives/collectives.h"
 #include "kernels/tensor.h"
 
 namespace stoker::kernels {
@@ -85,6 +86,10 @@ class Ops {
   virtual const DeviceInfo& info() const = 0;
   // Waits for all work, and reports the first failure since the last call.
   virtual absl::Status Synchronize() = 0;
+
+  // Joins this device to those of the group's other ranks, which are of the same kind. The result
+  // must be destroyed before the Ops, and before the memory that it sums.
+  virtual absl::StatusOr<std::unique_ptr<Reducer>> Connect(Group& group) = 0;
 
   // Memory on the device, and host memory that it copies fastest. Both are aligned to 256 bytes
   // and must be freed before the Ops.

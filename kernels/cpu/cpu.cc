@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "kernels/collectives/gloo_reducer.h"
 #include "kernels/cpu/cpu_ops.h"
 #include "libs/base/status.h"
 #include "libs/base/text.h"
@@ -48,6 +49,10 @@ CpuOps::CpuOps(DeviceInfo info, int threads)
     : info_(std::move(info)), pool_(threads), multipliers_(threads) {}
 
 absl::Status CpuOps::Synchronize() { return std::exchange(failure_, absl::OkStatus()); }
+
+absl::StatusOr<std::unique_ptr<Reducer>> CpuOps::Connect(Group& group) {
+  return ConnectGloo(group);
+}
 
 bool CpuOps::TokensFit(std::string_view operation, ConstTensor tokens, int32_t least,
                        int64_t vocabulary) {

@@ -28,6 +28,7 @@ class CudaOps final : public Ops {
 
   const DeviceInfo& info() const override { return info_; }
   absl::Status Synchronize() override;
+  absl::StatusOr<std::unique_ptr<Reducer>> Connect(Group& group) override;
 
   absl::StatusOr<Memory> Allocate(int64_t bytes) override;
   absl::StatusOr<Memory> AllocateHost(int64_t bytes) override;

@@ -9,15 +9,15 @@
 #include "gpu_interface.h"
 #include "kernels/cuda/cuda_ops.h"
 #include "libs/base/status.h"
+#include "libs/base/text.h"
 
 namespace stoker::kernels::cuda {
 namespace {
 
-constexpr int kFirstVisible = 0;
 constexpr int kOldestCapability = 75;
 constexpr int kFirstCapabilityWithBf16 = 80;
 
-absl::StatusOr<Gpu> Open() {
+absl::StatusOr<Gpu> Open(int ordinal) {
   // Counting the devices gives one error for no driver and for an old one; the version tells which.
   int driver = 0;
   RETURN_IF_ERROR(ToStatus(cudaDriverGetVersion(&driver), "read the NVIDIA driver's version"));
@@ -28,15 +28,21 @@ absl::StatusOr<Gpu> Open() {
     return NotFound("the NVIDIA driver shows no GPU");
   }
   RETURN_IF_ERROR(ToStatus(counted, "list the GPUs"));
+  if (ordinal >= count) {
+    return Refused(
+        "LOCAL_RANK is {}, and this process sees {}\n"
+        "hint: start one rank for each GPU, with all of them in CUDA_VISIBLE_DEVICES",
+        ordinal, Count(count, "GPU"));
+  }
 
   cudaDeviceProp device = {};
-  RETURN_IF_ERROR(ToStatus(cudaGetDeviceProperties(&device, kFirstVisible), "query the GPU"));
+  RETURN_IF_ERROR(ToStatus(cudaGetDeviceProperties(&device, ordinal), "query the GPU"));
   const int capability = 10 * device.major + device.minor;
   if (capability < kOldestCapability) {
     return Refused("{} has compute capability {}.{}, and Stoker needs 7.5 or more", device.name,
                    device.major, device.minor);
   }
-  RETURN_IF_ERROR(ToStatus(cudaSetDevice(kFirstVisible), "select the GPU"));
+  RETURN_IF_ERROR(ToStatus(cudaSetDevice(ordinal), "select the GPU"));
   ASSIGN_OR_RETURN(Resources resources, Resources::Acquire());
   size_t free_bytes = 0;
   size_t total_bytes = 0;
@@ -48,7 +54,7 @@ absl::StatusOr<Gpu> Open() {
                            .free_bytes = static_cast<int64_t>(free_bytes)};
   const std::span uuid(reinterpret_cast<const uint8_t*>(device.uuid.bytes), sizeof(device.uuid));
   return Gpu{
-      .ops = std::make_unique<CudaOps>(kFirstVisible, info, std::move(resources)),
+      .ops = std::make_unique<CudaOps>(ordinal, info, std::move(resources)),
       .identity = fmt::format("{} sm_{} {:02x}, driver {}, cuBLASLt {}", device.name, capability,
                               fmt::join(uuid, ""), driver, cublasLtGetVersion())};
 }

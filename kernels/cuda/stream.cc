@@ -52,10 +52,14 @@ absl::StatusOr<Memory> AllocatePinned(int64_t bytes) {
   return Memory(data, Destroyer<cudaFreeHost>());
 }
 
-absl::StatusOr<Stream> Stream::Create() {
+absl::StatusOr<Stream> Stream::Create(Priority priority) {
+  int highest = 0;
+  RETURN_IF_ERROR(ToStatus(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "query the GPU"));
   cudaStream_t handle = nullptr;
   RETURN_IF_ERROR(
-      ToStatus(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "create a GPU stream"));
+      ToStatus(cudaStreamCreateWithPriority(&handle, cudaStreamNonBlocking,
+                                            priority == Priority::kHighest ? highest : 0),
+               "create a GPU stream"));
   Stream stream;
   stream.handle_.reset(handle);
   return stream;

@@ -28,7 +28,10 @@ absl::StatusOr<Memory> AllocatePinned(int64_t bytes);
 // An ordered queue of work on the GPU, which remembers its first failure. Not thread-safe.
 class Stream {
  public:
-  static absl::StatusOr<Stream> Create();
+  // The highest lets a small kernel start in the gaps of another stream's large ones.
+  enum class Priority : uint8_t { kUsual, kHighest };
+
+  static absl::StatusOr<Stream> Create(Priority priority = Priority::kUsual);
 
   cudaStream_t get() const { return handle_.get(); }
   void Copy(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind);

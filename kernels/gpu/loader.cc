@@ -55,7 +55,7 @@ Path CudaModulePath() {
   return ProgramFolder().parent_path() / "lib" / "stoker" / "libstoker_cuda.so";
 }
 
-absl::StatusOr<Gpu> LoadGpu(const Path& module) {
+absl::StatusOr<Gpu> LoadGpu(const Path& module, int ordinal) {
   void* library = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     return Refused(
@@ -70,13 +70,13 @@ absl::StatusOr<Gpu> LoadGpu(const Path& module) {
         "hint: build and install the programs and their kernels together",
         module.string());
   }
-  return entry->open();
+  return entry->open(ordinal);
 }
 
-absl::StatusOr<std::unique_ptr<Ops>> OpenGpu(Ops& cpu) {
+absl::StatusOr<std::unique_ptr<Ops>> OpenGpu(Ops& cpu, int ordinal) {
   RETURN_IF_ERROR(CheckWorthLoading());
   const Path module = CudaModulePath();
-  ASSIGN_OR_RETURN(Gpu gpu, LoadGpu(module));
+  ASSIGN_OR_RETURN(Gpu gpu, LoadGpu(module, ordinal));
   const absl::StatusOr<Path> record = RecordOfPass(module, gpu);
   if (record.ok() && Exists(*record)) return std::move(gpu.ops);
 

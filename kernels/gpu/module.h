@@ -16,9 +16,9 @@ struct Gpu {
 // What a module of GPU kernels exports, as `stoker_gpu_module`.
 struct GpuModule {
   const char* interface;  // STOKER_GPU_INTERFACE. Nothing else may be used unless it matches.
-  // Opens the first visible GPU. NotFound means that there is none, and any other error that there
-  // is one which cannot be used.
-  absl::StatusOr<Gpu> (*open)();
+  // Opens one of the visible GPUs, counting from 0. NotFound means that there is none at all, and
+  // any other error that this one cannot be used.
+  absl::StatusOr<Gpu> (*open)(int ordinal);
 };
 
 }  // namespace stoker::kernels

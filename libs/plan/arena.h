@@ -33,12 +33,14 @@ class Cursor {
   int64_t bytes_ = 0;
 };
 
-// All that decides the memory of a training run.
+// All that decides the memory of one replica of a training run.
 struct Workload {
   Decoder decoder;
   int64_t parameter_elements = 0;  // Of its ParameterTable.
+  int64_t share_elements = 0;      // Of the largest Share of those.
+  int64_t replicas = 1;
   int64_t sequence_length = 0;
-  int64_t batch_size = 0;
+  int64_t batch_size = 0;  // The most sequences of a step that one replica takes.
   int64_t micro_batch_size = 0;
   Element precision = Element::kF32;
   bool on_gpu = false;
@@ -79,7 +81,7 @@ struct TrainingBuffers {
   T master, gradient, first_moment, second_moment;
   T rounded;  // The weights in bf16; absent in fp32.
   T rotations, squared_norm;
-  T tokens, targets, losses;  // Of the whole batch.
+  T tokens, targets, losses;  // Of all the replica's sequences.
   PassBuffers<T> pass;
   PassBuffers<T> last_pass;  // For what remains of the batch, in the same memory as `pass`.
 };
@@ -87,7 +89,7 @@ struct TrainingBuffers {
 // What the trainer keeps on the host, in memory that the device copies fastest.
 template <typename T>
 struct HostBuffers {
-  T staged_state;  // [3, parameters]: the weights and both moments, to or from a checkpoint.
+  T staged_state;  // [3, share]: of the weights and both moments, on their way in or out.
   T prefetched;    // [2 batches, tokens and targets, B, T]
   T validation;    // [tokens and targets, B, T]
   T losses, squared_norm;
@@ -193,7 +195,7 @@ HostBuffers<T> LayOutHost(Allocator& host, const Workload& workload) {
   const int64_t sequences = workload.batch_size;
   const int64_t length = workload.sequence_length;
   return {
-      .staged_state = host.Take(Element::kF32, {3, workload.parameter_elements}),
+      .staged_state = host.Take(Element::kF32, {3, workload.share_elements}),
       .prefetched = host.Take(Element::kI32, {2, 2, sequences, length}),
       .validation = host.Take(Element::kI32, {2, sequences, length}),
       .losses = host.Take(Element::kF32, {sequences, length}),

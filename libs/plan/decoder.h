@@ -50,7 +50,8 @@ struct Parameter {
   std::vector<int64_t> shape;  // [out, in] for a matrix.
   int64_t offset = 0;          // In elements.
 
-  int64_t elements() const { return shape.size() == 2 ? shape[0] * shape[1] : shape[0]; }
+  int64_t width() const { return shape.size() == 2 ? shape[1] : 1; }  // Of a row.
+  int64_t elements() const { return shape[0] * width(); }
 };
 
 // Where each parameter lies in one flat vector. The weights, their gradients and the optimizer's

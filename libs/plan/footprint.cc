@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libs/base/units.h"
+#include "libs/plan/share.h"
 #include "stoker/v1/job_spec.pb.h"
 
 namespace stoker::plan {
@@ -13,6 +14,10 @@ constexpr int64_t kCpuOverhead = 40 * kMiB;
 // Estimates for the CUDA context and cuBLASLt, on the host and on the device.
 constexpr int64_t kGpuHostOverhead = 1536 * kMiB;
 constexpr int64_t kGpuDeviceOverhead = 768 * kMiB;
+// More estimates, for one of several replicas: Gloo's scratch and sockets, and NCCL's code and
+// buffers on both sides.
+constexpr int64_t kGlooOverhead = 8 * kMiB;
+constexpr int64_t kNcclOverhead = 512 * kMiB;
 
 // Past this many tokens in a pass, the matrix products get no faster.
 int64_t MostUsefulTokens(bool on_gpu) { return on_gpu ? 65536 : 4096; }
@@ -51,11 +56,15 @@ Workload ChooseWorkload(const v1::JobSpec& job, bool on_gpu, Element precision, 
                         int64_t earlier_micro_batch) {
   const v1::TrainSpec& train = job.train();
   const Decoder decoder = DescribeDecoder(train);
+  const ParameterTable table = ListParameters(decoder);
+  const int64_t sequences = DivideUp(train.batch_size(), job.replicas());
   Workload workload{.decoder = decoder,
-                    .parameter_elements = ListParameters(decoder).elements,
+                    .parameter_elements = table.elements,
+                    .share_elements = LargestShare(table, job.replicas()),
+                    .replicas = job.replicas(),
                     .sequence_length = train.sequence_length(),
-                    .batch_size = train.batch_size(),
-                    .micro_batch_size = std::min(train.micro_batch_size(), train.batch_size()),
+                    .batch_size = sequences,
+                    .micro_batch_size = std::min<int64_t>(train.micro_batch_size(), sequences),
                     .precision = precision,
                     .on_gpu = on_gpu};
   if (train.has_micro_batch_size()) return workload;
@@ -77,8 +86,13 @@ Footprint FootprintOf(const Workload& workload) {
   LayOutTraining(arena, workload);
   Cursor host;
   LayOutHost(host, workload);
-  if (workload.on_gpu) return {host.bytes() + kGpuHostOverhead, arena.bytes() + kGpuDeviceOverhead};
-  return {std::min(kMostBytes, host.bytes() + arena.bytes()) + kCpuOverhead, 0};
+  const bool alone = workload.replicas == 1;
+  if (workload.on_gpu) {
+    const int64_t nccl = alone ? 0 : kNcclOverhead;
+    return {host.bytes() + kGpuHostOverhead + nccl, arena.bytes() + kGpuDeviceOverhead + nccl};
+  }
+  const int64_t gloo = alone ? 0 : kGlooOverhead;
+  return {std::min(kMostBytes, host.bytes() + arena.bytes()) + kCpuOverhead + gloo, 0};
 }
 
 int64_t BytesOnDevice(const Workload& workload) {

@@ -16,11 +16,12 @@ struct Footprint {
   int64_t device_bytes;  // On the GPU; 0 without one.
 };
 
-// What to reserve for a train job with its defaults filled in. On a GPU, `device_bytes` is the
-// least that it can run in. On a CPU, an `auto` micro-batch shrinks to fit `resources.memory`.
+// What to reserve for each replica of a train job with its defaults filled in. On a GPU,
+// `device_bytes` is the least that it can run in. On a CPU, an `auto` micro-batch shrinks to fit
+// `resources.memory`.
 Footprint PlanFootprint(const v1::JobSpec& job, bool on_gpu);
 
-// The job's workload. An `auto` micro-batch is the fastest that fits in `resources.memory` and in
+// A replica's workload. An `auto` micro-batch is the fastest that fits in `resources.memory` and in
 // the `free_bytes` of the device that computes, or one sequence where none does. A run that has
 // already begun passes its `earlier_micro_batch`, and keeps that if it fits.
 Workload ChooseWorkload(const v1::JobSpec& job, bool on_gpu, Element precision, int64_t free_bytes,

@@ -1,4 +1,5 @@
 add_subdirectory(suite)
+add_subdirectory(collectives)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 

@@ -7,8 +7,8 @@ add_subdirectory(optimizer)
 
 stoker_library(trainer
   SOURCES
-    environment.cc export.cc generate.cc learner.cc report.cc resume.cc stop.cc train.cc
-    training_loop.cc
+    environment.cc export.cc generate.cc gradient_buckets.cc learner.cc report.cc resume.cc
+    save_schedule.cc stop.cc train.cc training_loop.cc workload.cc
   DEPS
     stoker::kernels stoker::spec stoker::trainer_checkpoint stoker::trainer_data
     stoker::trainer_model stoker::trainer_optimizer)

@@ -1,16 +1,18 @@
 #include "workers/trainer/environment.h"
 
-#include <sched.h>
-
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/numbers.h"
 #include "kernels/device.h"
 #include "libs/base/command_line.h"
+#include "libs/base/machine.h"
 #include "libs/base/status.h"
 
 namespace stoker::trainer {
 namespace {
+
+constexpr int kMostRanks = 16'384;
 
 absl::StatusOr<kernels::DeviceChoice> ChosenDevice() {
   const std::string name = GetEnv("STOKER_DEVICE");
@@ -20,45 +22,71 @@ absl::StatusOr<kernels::DeviceChoice> ChosenDevice() {
   return Invalid("STOKER_DEVICE is `{}`\nhint: set it to `cpu` or `cuda`, or unset it", name);
 }
 
-absl::StatusOr<int> ChosenThreads(int cpus) {
+absl::StatusOr<int> ChosenThreads(int cpus, int neighbours) {
   const std::string text = GetEnv("OMP_NUM_THREADS");
   // OpenMP allows a list, for nested levels. The first is the outermost.
   if (!text.empty() && (!absl::SimpleAtoi(text.substr(0, text.find(',')), &cpus) || cpus < 1)) {
     return Invalid("OMP_NUM_THREADS is `{}`\nhint: set it to a number of threads, or unset it",
                    text);
   }
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return std::max(1, cpus);
   // More threads than cores only slow it down, and a worker may offer more CPUs than it has.
-  return cpus > 0 ? std::min(cpus, CPU_COUNT(&allowed)) : CPU_COUNT(&allowed);
+  return cpus > 0 ? std::min(cpus, UsableCpus()) : std::max(1, UsableCpus() / neighbours);
+}
+
+absl::StatusOr<std::string> RankVariable(const char* name) {
+  const std::string text = GetEnv(name);
+  if (!text.empty()) return text;
+  return Invalid(
+      "WORLD_SIZE is {}, and {} is not set\n"
+      "hint: several ranks need RANK, MASTER_ADDR and MASTER_PORT, which torchrun sets",
+      GetEnv("WORLD_SIZE"), name);
+}
+
+absl::StatusOr<int> NumberIn(const char* name, int least, int most,
+                             std::optional<int> if_unset = std::nullopt) {
+  if (if_unset && GetEnv(name).empty()) return *if_unset;
+  ASSIGN_OR_RETURN(const std::string text, RankVariable(name));
+  int number = 0;
+  if (absl::SimpleAtoi(text, &number) && number >= least && number <= most) return number;
+  return Invalid("{} is `{}`\nhint: set it to a number from {} to {}", name, text, least, most);
 }
 
 }  // namespace
 
-Places PlacesFor(const std::string& job_name) {
+Places PlacesFor(const std::string& job_name, int rank) {
   // A name is free text, and must not lead out of stoker-out.
   std::string folder = job_name.starts_with('.') ? "_" + job_name : job_name;
   std::ranges::replace(folder, '/', '_');
-  const auto place = [&](const char* variable, const char* otherwise) {
+  const auto place = [&](const char* variable, const Path& otherwise) {
     const std::string value = GetEnv(variable);
-    return value.empty() ? Path("stoker-out") / folder / otherwise : Path(value);
+    return value.empty() ? otherwise : Path(value);
   };
-  return {.checkpoints = place("STOKER_CHECKPOINT_DIR", "checkpoints"),
-          .output = place("STOKER_OUTPUT_DIR", "model"),
-          .metrics_file = place("STOKER_METRICS_FILE", "metrics.jsonl")};
+  const Path out = Path("stoker-out") / folder;
+  return {.checkpoints = place("STOKER_CHECKPOINT_DIR", out / "checkpoints"),
+          .output = place("STOKER_OUTPUT_DIR", out / "model"),
+          .metrics_file =
+              place("STOKER_METRICS_FILE", rank == 0 ? out / "metrics.jsonl" : "/dev/null")};
 }
 
-absl::StatusOr<std::unique_ptr<kernels::Ops>> OpenConfiguredDevice(int cpus) {
+absl::StatusOr<Ranks> ReadRanks() {
+  Ranks ranks;
+  auto& [invitation, local] = ranks;
+  ASSIGN_OR_RETURN(invitation.size, NumberIn("WORLD_SIZE", 1, kMostRanks, 1));
+  if (invitation.size > 1) {
+    ASSIGN_OR_RETURN(invitation.rank, NumberIn("RANK", 0, invitation.size - 1));
+    ASSIGN_OR_RETURN(invitation.master.host, RankVariable("MASTER_ADDR"));
+    ASSIGN_OR_RETURN(invitation.master.port, NumberIn("MASTER_PORT", 1, 65535));
+    invitation.through_agent = GetEnv("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  }
+  ASSIGN_OR_RETURN(local.rank, NumberIn("LOCAL_RANK", 0, kMostRanks - 1, invitation.rank));
+  ASSIGN_OR_RETURN(local.size, NumberIn("LOCAL_WORLD_SIZE", 1, kMostRanks, invitation.size));
+  return ranks;
+}
+
+absl::StatusOr<std::unique_ptr<kernels::Ops>> OpenConfiguredDevice(int cpus, LocalRank local) {
   ASSIGN_OR_RETURN(const kernels::DeviceChoice choice, ChosenDevice());
-  ASSIGN_OR_RETURN(const int threads, ChosenThreads(cpus));
-  return kernels::OpenDevice(choice, threads);
-}
-
-absl::Status CheckWorldSize() {
-  const std::string size = GetEnv("WORLD_SIZE");
-  if (size.empty() || size == "1") return absl::OkStatus();
-  return Refused("WORLD_SIZE is {}, and the trainer runs as one replica\nhint: start one process",
-                 size);
+  ASSIGN_OR_RETURN(const int threads, ChosenThreads(cpus, local.size));
+  return kernels::OpenDevice(choice, threads, local.rank);
 }
 
 }  // namespace stoker::trainer

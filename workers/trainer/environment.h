@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kernels/collectives/meeting.h"
 #include "kernels/ops.h"
 #include "libs/base/file.h"
 
@@ -17,14 +18,27 @@ struct Places {
   Path metrics_file;
 };
 
-// Those that the variables name, and for the others a place under stoker-out/`job_name`.
-Places PlacesFor(const std::string& job_name);
+// Those that the variables name, and for the others a place under stoker-out/`job_name`. Only rank
+// 0 gets a metrics file there.
+Places PlacesFor(const std::string& job_name, int rank);
+
+// Where a rank stands among those on its own host.
+struct LocalRank {
+  int rank = 0;
+  int size = 1;
+};
+
+struct Ranks {
+  kernels::Invitation invitation;  // Without its patience.
+  LocalRank local;
+};
+
+// From the variables that a worker and torchrun both set.
+absl::StatusOr<Ranks> ReadRanks();
 
 // The device that STOKER_DEVICE names, or the best there is. A CPU gets OMP_NUM_THREADS threads, or
-// else `cpus`, or else, where that is 0, one for each core that the process may use.
-absl::StatusOr<std::unique_ptr<kernels::Ops>> OpenConfiguredDevice(int cpus = 0);
-
-// Refuses to be one of several replicas.
-absl::Status CheckWorldSize();
+// else `cpus`, or else, where that is 0, its share of the cores that the process may use.
+absl::StatusOr<std::unique_ptr<kernels::Ops>> OpenConfiguredDevice(int cpus = 0,
+                                                                   LocalRank local = {});
 
 }  // namespace stoker::trainer

@@ -1,6 +1,7 @@
 #include "workers/trainer/export.h"
 
 #include "libs/base/status.h"
+#include "workers/trainer/checkpoint/state_reader.h"
 #include "workers/trainer/report.h"
 
 namespace stoker::trainer {
@@ -30,13 +31,19 @@ absl::StatusOr<HostModel> LoadModel(const Path& source) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, FindCheckpoint(source));
   const plan::Decoder& decoder = checkpoint.manifest.decoder;
   HostModel model{decoder, std::vector<float>(plan::ListParameters(decoder).elements)};
-  RETURN_IF_ERROR(ReadState(checkpoint, model.weights));
+  ASSIGN_OR_RETURN(const StateReader read, StateReader::Open(checkpoint));
+  RETURN_IF_ERROR(read(0, model.weights));
   return model;
 }
 
 absl::Status Export(const Path& source, const Path& folder) {
-  ASSIGN_OR_RETURN(HostModel model, LoadModel(source));
-  RETURN_IF_ERROR(WriteHuggingFace(std::move(model), folder));
+  ASSIGN_OR_RETURN(const HostModel model, LoadModel(source));
+  return Export(model.decoder, model, folder);
+}
+
+absl::Status Export(const plan::Decoder& decoder, FlatReader weights, const Path& folder,
+                    std::span<float> scratch) {
+  RETURN_IF_ERROR(WriteHuggingFace(decoder, weights, folder, scratch));
   Log("exported the model to {}", folder.string());
   return absl::OkStatus();
 }

@@ -13,6 +13,10 @@ absl::StatusOr<HostModel> LoadModel(const Path& source);
 // Writes the model of `source` as a Hugging Face folder.
 absl::Status Export(const Path& source, const Path& folder);
 
+// The same for flat weights, which pass through `scratch` if it is large enough.
+absl::Status Export(const plan::Decoder& decoder, FlatReader weights, const Path& folder,
+                    std::span<float> scratch = {});
+
 void LogPassedOver(const Newest& newest);
 
 }  // namespace stoker::trainer

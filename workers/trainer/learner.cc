@@ -3,8 +3,10 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "libs/base/status.h"
+#include "workers/trainer/gradient_buckets.h"
 
 namespace stoker::trainer {
 namespace {
@@ -24,7 +26,8 @@ plan::HostBuffers<Tensor> CarveHost(Carver arena, const plan::Workload& workload
 
 }  // namespace
 
-absl::StatusOr<Learner> Learner::Create(Ops& ops, const plan::Workload& workload) {
+absl::StatusOr<Learner> Learner::Create(Ops& ops, kernels::Group& group,
+                                        const plan::Workload& workload) {
   plan::Cursor device_size;
   plan::LayOutTraining(device_size, workload);
   ASSIGN_OR_RETURN(kernels::Memory device_memory, ops.Allocate(device_size.bytes()));
@@ -32,16 +35,23 @@ absl::StatusOr<Learner> Learner::Create(Ops& ops, const plan::Workload& workload
   plan::LayOutHost(host_size, workload);
   ASSIGN_OR_RETURN(kernels::Memory host_memory, ops.AllocateHost(host_size.bytes()));
 
-  Learner learner(ops, workload, std::move(device_memory), std::move(host_memory));
+  Learner learner(ops, group, workload, plan::ListParameters(workload.decoder),
+                  std::move(device_memory), std::move(host_memory));
   RETURN_IF_ERROR(UploadRotations(ops, learner.device_.rotations));
+  if (group.self().size > 1) {
+    ASSIGN_OR_RETURN(learner.reducer_, ops.Connect(group));
+  }
   return learner;
 }
 
-Learner::Learner(Ops& ops, const plan::Workload& workload, kernels::Memory device_memory,
+Learner::Learner(Ops& ops, kernels::Group& group, const plan::Workload& workload,
+                 const plan::ParameterTable& table, kernels::Memory device_memory,
                  kernels::Memory host_memory)
     : ops_(&ops),
+      group_(&group),
       workload_(workload),
-      matrix_elements_(plan::ListParameters(workload.decoder).matrix_elements),
+      matrix_elements_(table.matrix_elements),
+      share_(plan::ShareOf(table, group.self().rank, group.self().size)),
       device_memory_(std::move(device_memory)),
       host_memory_(std::move(host_memory)),
       device_(CarveDevice(Carver(device_memory_.get()), workload)),
@@ -49,27 +59,42 @@ Learner::Learner(Ops& ops, const plan::Workload& workload, kernels::Memory devic
       model_(workload.decoder, device_.rounded.present() ? device_.rounded : device_.master,
              device_.gradient, device_.rotations) {}
 
-absl::Status Learner::LoadWeights() {
-  ops_->Upload(device_.master, staged_weights().data());
+absl::Status Learner::LoadWeights(FlatReader read) {
+  RETURN_IF_ERROR(Load(device_.master, 0, read));
   if (device_.rounded.present()) ops_->Convert(device_.rounded, device_.master);
   ops_->Zero(device_.first_moment);
   ops_->Zero(device_.second_moment);
   return ops_->Synchronize();
 }
 
-absl::Status Learner::LoadState() {
-  for (int part = 0; const Tensor& state : StateOf(device_)) {
-    ops_->Upload(state, Slice(host_.staged_state, part++, 1).data);
-  }
-  if (device_.rounded.present()) ops_->Convert(device_.rounded, device_.master);
-  return ops_->Synchronize();
+absl::Status Learner::LoadState(FlatReader read) {
+  RETURN_IF_ERROR(LoadWeights(read));
+  RETURN_IF_ERROR(Load(device_.first_moment, workload_.parameter_elements, read));
+  return Load(device_.second_moment, 2 * workload_.parameter_elements, read);
 }
 
-absl::Status Learner::StageState() const {
-  for (int part = 0; const Tensor& state : StateOf(device_)) {
-    RETURN_IF_ERROR(ops_->ReadBehind(Slice(host_.staged_state, part++, 1).data, state));
+absl::Status Learner::Load(Tensor flat, int64_t first, FlatReader read) {
+  for (int64_t done = 0; done < flat.elements(); done += std::ssize(staging())) {
+    const int64_t count = std::min(std::ssize(staging()), flat.elements() - done);
+    RETURN_IF_ERROR(read(first + done, staging().first(count)));
+    ops_->Upload(Slice(flat, done, count), staging().data());
+    RETURN_IF_ERROR(ops_->Synchronize());
   }
   return absl::OkStatus();
+}
+
+absl::Status Learner::ReadWeights(int64_t first, std::span<float> into) const {
+  return ops_->ReadBehind(into.data(), Slice(device_.master, first, std::ssize(into)));
+}
+
+absl::StatusOr<std::span<const float>> Learner::StageShare() const {
+  size_t staged = 0;
+  for (const Tensor& state : StateOf(device_)) {
+    RETURN_IF_ERROR(
+        ops_->ReadBehind(&staging()[staged], Slice(state, share_.first, share_.elements)));
+    staged += share_.elements;
+  }
+  return staging().first(staged);
 }
 
 template <typename Rest>
@@ -77,44 +102,59 @@ void Learner::ForEachPass(const Batch& batch, Rest rest) {
   ops_->Upload(device_.tokens, batch.tokens.data());
   ops_->Upload(device_.targets, batch.targets.data());
   const int64_t micro = workload_.micro_batch_size;
-  for (int64_t first = 0; first < batch.sequences; first += micro) {
+  // An empty batch makes a pass over its padding, which adds nothing, to keep step with the others.
+  for (int64_t first = 0; first == 0 || first < batch.sequences; first += micro) {
     const int64_t count = std::min(micro, workload_.batch_size - first);
     const Model::Pass& pass = count == micro ? device_.pass : device_.last_pass;
-    const ConstTensor tokens = Slice(device_.tokens, first, count);
-    model_.Forward(*ops_, tokens, pass.activations);
-    rest(Slice(device_.losses, first, count), tokens, Slice(device_.targets, first, count), pass);
+    model_.Forward(*ops_, Slice(device_.tokens, first, count), pass.activations);
+    rest(first, count, pass);
   }
 }
 
-void Learner::ComputeGradient(const Batch& batch) {
-  // Each pass is scaled by the whole batch's count, so the split does not weigh any token more.
+absl::Status Learner::ComputeGradient(const Batch& batch) {
+  // Each pass is scaled by the count of all the ranks, so no split weighs any token more.
+  sequences_ = batch.sequences;
   counted_ = batch.counted;
+  RETURN_IF_ERROR(group_->Sum({&counted_, 1}));
   const auto scale = static_cast<float>(1.0 / counted_);
+
   ops_->Zero(device_.gradient);
-  ForEachPass(batch, [&](Tensor losses, ConstTensor tokens, ConstTensor targets, const auto& pass) {
-    model_.Backward(*ops_, losses, tokens, targets, scale, pass);
+  ForEachPass(batch, [&](int64_t first, int64_t count, const Model::Pass& pass) {
+    std::optional<GradientBuckets> buckets;
+    if (reducer_ && first + count >= batch.sequences) {
+      buckets.emplace(*reducer_, device_.gradient, matrix_elements_);
+    }
+    model_.Backward(*ops_, Slice(device_.losses, first, count), Slice(device_.tokens, first, count),
+                    Slice(device_.targets, first, count), scale, pass, [&](int64_t from) {
+                      if (buckets) buckets->Settled(from);
+                    });
   });
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Learner::StepResult> Learner::Update(const OptimizerSettings& settings,
                                                     int64_t step) {
+  if (reducer_) RETURN_IF_ERROR(reducer_->Finish());
   ApplyGradient(*ops_, device_, matrix_elements_, settings, step);
   ops_->Download(host_.squared_norm.data, device_.squared_norm);
-  ASSIGN_OR_RETURN(const double sum, SumLosses(workload_.batch_size));
+  ASSIGN_OR_RETURN(double sum, SumLosses(sequences_));
+  RETURN_IF_ERROR(group_->Sum({&sum, 1}));
   return StepResult{.loss = static_cast<float>(sum / counted_),
-                    .grad_norm = std::sqrt(*host_.squared_norm.as<float>())};
+                    .grad_norm = std::sqrt(*host_.squared_norm.as<float>()),
+                    .counted = static_cast<int64_t>(counted_)};
 }
 
 absl::StatusOr<double> Learner::Evaluate(const Batch& batch) {
-  ForEachPass(batch, [&](Tensor losses, ConstTensor, ConstTensor targets, const auto& pass) {
-    model_.Losses(*ops_, losses, targets, pass);
+  ForEachPass(batch, [&](int64_t first, int64_t count, const Model::Pass& pass) {
+    model_.Losses(*ops_, Slice(device_.losses, first, count), Slice(device_.targets, first, count),
+                  pass);
   });
   return SumLosses(batch.sequences);
 }
 
 absl::StatusOr<double> Learner::SumLosses(int64_t sequences) {
   const Tensor on_host = Slice(host_.losses, 0, sequences);
-  ops_->Download(on_host.data, Slice(device_.losses, 0, sequences));
+  if (sequences > 0) ops_->Download(on_host.data, Slice(device_.losses, 0, sequences));
   RETURN_IF_ERROR(ops_->Synchronize());
   const std::span<float> losses = ElementsOf<float>(on_host);
   return std::accumulate(losses.begin(), losses.end(), 0.0);

@@ -1,64 +1,79 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "libs/plan/share.h"
+#include "workers/trainer/checkpoint/safetensors.h"
 #include "workers/trainer/data/dataset.h"
 #include "workers/trainer/model/model.h"
 #include "workers/trainer/optimizer/optimizer.h"
 
 namespace stoker::trainer {
 
-// A model, its optimizer and all their memory, on one device. It allocates only in Create.
+// One rank's copy of a model and its optimizer, with all their memory, on one device. The copies
+// stay equal, bit for bit. It allocates only in Create.
 class Learner {
  public:
+  // Of all the ranks' batches together.
   struct StepResult {
-    float loss;       // The mean over the batch's counted tokens.
+    float loss;       // The mean over the counted tokens.
     float grad_norm;  // Before clipping. If it is not finite, nothing was updated.
+    int64_t counted;
   };
 
-  static absl::StatusOr<Learner> Create(Ops& ops, const plan::Workload& workload);
+  // Every rank calls Create, ComputeGradient and Update together.
+  static absl::StatusOr<Learner> Create(Ops& ops, kernels::Group& group,
+                                        const plan::Workload& workload);
 
-  // Host memory for the weights and then the two moments, on their way in or out.
-  std::span<float> staged_state() const { return ElementsOf<float>(host_.staged_state); }
-  std::span<float> staged_weights() const {
-    return staged_state().first(device_.master.elements());
-  }
-  // Start from the staged weights and no moments, or from the whole staged state.
-  absl::Status LoadWeights();
-  absl::Status LoadState();
-  // Stages the state. Another thread may call it beside anything but Update.
-  absl::Status StageState() const;
+  // Start from weights and no moments, or from the weights and then the two moments. Both read
+  // from the front to the back, through the staging buffer.
+  absl::Status LoadWeights(FlatReader read);
+  absl::Status LoadState(FlatReader read);
+  // A FlatReader.
+  absl::Status ReadWeights(int64_t first, std::span<float> into) const;
+  // Copies out this rank's share of the weights and then of the two moments. Another thread may
+  // call it beside anything but Update.
+  absl::StatusOr<std::span<const float>> StageShare() const;
+  std::span<float> staging() const { return ElementsOf<float>(host_.staged_state); }
 
-  // A step is these two. `batch` is full, and is in use until Update returns.
-  void ComputeGradient(const Batch& batch);
+  // A step is these two. `batch` may be empty, and is in use until Update returns.
+  absl::Status ComputeGradient(const Batch& batch);
   absl::StatusOr<StepResult> Update(const OptimizerSettings& settings, int64_t step);
 
-  // The sum of the losses of the batch's counted tokens.
+  // The sum of the losses of this batch's counted tokens.
   absl::StatusOr<double> Evaluate(const Batch& batch);
 
+  const plan::Workload& workload() const { return workload_; }
   const plan::HostBuffers<Tensor>& host() const { return host_; }
   const plan::TrainingBuffers<Tensor>& device() const { return device_; }
 
  private:
-  Learner(Ops& ops, const plan::Workload& workload, kernels::Memory device_memory,
+  Learner(Ops& ops, kernels::Group& group, const plan::Workload& workload,
+          const plan::ParameterTable& table, kernels::Memory device_memory,
           kernels::Memory host_memory);
 
-  // Runs the model forward on each micro-batch, and then `rest(losses, tokens, targets, pass)`.
+  absl::Status Load(Tensor flat, int64_t first, FlatReader read);
+  // Runs the model forward on each micro-batch, and then `rest(first_sequence, count, pass)`.
   template <typename Rest>
   void ForEachPass(const Batch& batch, Rest rest);
   // Waits for the device, and sums the losses of the first `sequences`.
   absl::StatusOr<double> SumLosses(int64_t sequences);
 
   Ops* ops_;
+  kernels::Group* group_;
   plan::Workload workload_;
   int64_t matrix_elements_;
+  plan::Share share_;
   kernels::Memory device_memory_;
   kernels::Memory host_memory_;
   plan::TrainingBuffers<Tensor> device_;
   plan::HostBuffers<Tensor> host_;
   Model model_;
-  int64_t counted_ = 0;  // The tokens that the gradient is the mean of.
+  std::unique_ptr<kernels::Reducer> reducer_;  // Null for a rank on its own.
+  int64_t sequences_ = 0;                      // In this rank's batch.
+  double counted_ = 0;                         // The tokens that the gradient is the mean of.
 };
 
 }  // namespace stoker::trainer

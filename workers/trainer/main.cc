@@ -1,12 +1,18 @@
+#include <unistd.h>
+
+#include <csignal>
 #include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "absl/time/clock.h"
+#include "kernels/collectives/group.h"
 #include "libs/base/command_line.h"
 #include "libs/base/status.h"
 #include "libs/spec/defaults.h"
 #include "libs/spec/job_file.h"
+#include "libs/spec/proto_time.h"
 #include "workers/trainer/export.h"
 #include "workers/trainer/generate.h"
 #include "workers/trainer/stop.h"
@@ -14,6 +20,11 @@
 
 namespace stoker::trainer {
 namespace {
+
+// Ranks outwait the job's `stall_timeout`, so that a worker finds a stall first, and also a rank
+// that is slow to start or to load.
+constexpr absl::Duration kLeastPatience = absl::Minutes(30);
+constexpr absl::Duration kTimeToConfess = absl::Seconds(10);
 
 absl::StatusOr<v1::JobSpec> ReadTrainJob(const std::string& file,
                                          const std::vector<std::string>& sets) {
@@ -26,20 +37,51 @@ absl::StatusOr<v1::JobSpec> ReadTrainJob(const std::string& file,
   return job;
 }
 
+// Only the first failure is told, since any later one follows from it. Thread-safe.
+int Fail(const absl::Status& failure, const Path& metrics_file) {
+  static const int kExitCode = [&] {
+    // A run on its own that never got going leaves no folders behind.
+    if (!GetEnv("STOKER_METRICS_FILE").empty() || Exists(metrics_file)) {
+      const auto metrics = MetricsFile::Open(metrics_file);
+      if (metrics.ok()) (*metrics)->Failure(failure).IgnoreError();
+    }
+    return ExitCodeOf(failure);
+  }();
+  return kExitCode;
+}
+
+int RunRank(const v1::JobSpec& job, const Path& job_folder, Ranks ranks, const Places& places) {
+  kernels::Invitation& invitation = ranks.invitation;
+  invitation.patience = std::max(kLeastPatience, FromProto(job.stall_timeout()) + absl::Minutes(1));
+  if (invitation.size > 1) {
+    Log("rank {} of {}: meeting the others at {} port {}", invitation.rank, invitation.size,
+        invitation.master.host, invitation.master.port);
+  }
+  if (invitation.rank > 0) SilenceLog();
+  const auto gang = kernels::Gang::Join(
+      invitation, [&](const absl::Status& loss) { _exit(Fail(loss, places.metrics_file)); });
+  if (!gang.ok()) return Fail(gang.status(), places.metrics_file);
+
+  const absl::StatusOr<Outcome> outcome = Train(job, job_folder, places, **gang, ranks.local);
+  const absl::Status parted = outcome.ok() ? (*gang)->Part() : outcome.status();
+  // A stop is no success, so that a script does not go on to use a model that is not there.
+  if (parted.ok()) {
+    return *outcome == Outcome::kFinished ? 0 : 128 + (StopSignal() != 0 ? StopSignal() : SIGTERM);
+  }
+  const int code = Fail(parted, places.metrics_file);
+  // Leaving ends the others, so the rank at fault must have its say first. Its end ends this sleep.
+  if (!outcome.ok() && kernels::IsPeersFault(parted)) absl::SleepFor(kTimeToConfess);
+  return code;
+}
+
 int RunJob(const std::string& file, const std::vector<std::string>& sets) {
   const absl::StatusOr<v1::JobSpec> job = ReadTrainJob(file, sets);
-  const Places places = PlacesFor(job.ok() ? job->name() : "");
-  const absl::StatusOr<Outcome> outcome =
-      job.ok() ? Train(*job, Path(file).parent_path(), places) : job.status();
-  // A stop is no success, so that a script does not go on to use a model that is not there.
-  if (outcome.ok()) return *outcome == Outcome::kFinished ? 0 : 128 + StopSignal();
-
-  // A run on its own that never got going leaves no folders behind.
-  if (!GetEnv("STOKER_METRICS_FILE").empty() || (job.ok() && Exists(places.metrics_file))) {
-    const absl::StatusOr<MetricsFile> metrics = MetricsFile::Open(places.metrics_file);
-    if (metrics.ok()) metrics->Failure(outcome.status()).IgnoreError();
+  const absl::StatusOr<Ranks> ranks = ReadRanks();
+  if (!job.ok() || !ranks.ok()) {
+    return Fail(job.ok() ? ranks.status() : job.status(), GetEnv("STOKER_METRICS_FILE"));
   }
-  return ExitCodeOf(outcome.status());
+  return RunRank(*job, Path(file).parent_path(), *ranks,
+                 PlacesFor(job->name(), ranks->invitation.rank));
 }
 
 int Main(int argc, const char* const* argv) {

@@ -2,36 +2,48 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_replace.h"
+#include "kernels/collectives/group.h"
 #include "libs/base/status.h"
 #include "libs/base/text.h"
+#include "workers/trainer/checkpoint/disk.h"
 
 namespace stoker::trainer {
 namespace {
+
+std::atomic<bool> log_is_silent = false;
 
 // Printed as a double, a float reads back exactly in either type.
 double Widen(float value) { return value; }
 
 }  // namespace
 
-void LogLine(std::string_view line) { std::fputs((Printable(line) + "\n").c_str(), stderr); }
+void LogLine(std::string_view line) {
+  if (!log_is_silent) std::fputs((Printable(line) + "\n").c_str(), stderr);
+}
+
+void SilenceLog() { log_is_silent = true; }
 
 std::string QuoteJson(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/true,
                                    nlohmann::json::error_handler_t::replace);
 }
 
-absl::StatusOr<MetricsFile> MetricsFile::Open(const Path& path) {
+absl::StatusOr<std::unique_ptr<MetricsFile>> MetricsFile::Open(const Path& path,
+                                                               bool with_figures) {
   RETURN_IF_ERROR(MakeFolders(std::filesystem::absolute(path).parent_path()));
   ASSIGN_OR_RETURN(File file, File::Open(path, O_WRONLY | O_CREAT | O_APPEND));
-  return MetricsFile(std::move(file));
+  return std::unique_ptr<MetricsFile>(new MetricsFile(std::move(file), with_figures));
 }
 
-absl::Status MetricsFile::Step(const StepMetrics& metrics) const {
+absl::Status MetricsFile::Step(const StepMetrics& metrics) {
+  if (!with_figures_) return Number(metrics.step);
   fmt::memory_buffer line;
   const fmt::appender out(line);
   fmt::format_to(out,
@@ -44,29 +56,50 @@ absl::Status MetricsFile::Step(const StepMetrics& metrics) const {
     fmt::format_to(out, R"(, "validation_loss": {})", Widen(*metrics.validation_loss));
   }
   fmt::format_to(out, "}}\n");
-  return file_.Write({line.data(), line.size()});
+  return Append({line.data(), line.size()});
 }
 
-absl::Status MetricsFile::Reached(int64_t step, int64_t total_steps) const {
-  return file_.Write(fmt::format("{{\"step\": {}, \"total_steps\": {}}}\n", step, total_steps));
+absl::Status MetricsFile::Reached(int64_t step, int64_t total_steps) {
+  if (!with_figures_) return Number(step);
+  return Append(fmt::format("{{\"step\": {}, \"total_steps\": {}}}\n", step, total_steps));
 }
 
-absl::Status MetricsFile::Validation(int64_t step, float loss) const {
-  return file_.Write(fmt::format("{{\"step\": {}, \"validation_loss\": {}}}\n", step, Widen(loss)));
+absl::Status MetricsFile::Validation(int64_t step, float loss) {
+  if (!with_figures_) return Number(step);
+  return Append(fmt::format("{{\"step\": {}, \"validation_loss\": {}}}\n", step, Widen(loss)));
 }
 
 absl::Status MetricsFile::Commit(int64_t step, const std::string& checkpoint,
-                                 double stall_seconds) const {
-  return file_.Write(fmt::format("{{\"step\": {}, \"checkpoint\": {}, \"stall_seconds\": {}}}\n",
-                                 step, QuoteJson(checkpoint), stall_seconds));
+                                 double stall_seconds) {
+  return Append(fmt::format("{{\"step\": {}, \"checkpoint\": {}, \"stall_seconds\": {}}}\n", step,
+                            QuoteJson(checkpoint), stall_seconds));
 }
 
-absl::Status MetricsFile::Failure(const absl::Status& error) const {
+absl::Status MetricsFile::Failure(const absl::Status& error) {
   const bool repeats = absl::IsInvalidArgument(error) || absl::IsFailedPrecondition(error) ||
                        absl::IsDataLoss(error);
   const std::string reason = absl::StrReplaceAll(error.message(), {{"\n  ", "; "}, {"\n", "; "}});
-  return file_.Write(
-      fmt::format("{{\"error\": {}, \"retry\": {}}}\n", QuoteJson(reason), !repeats));
+  const std::string verdict =
+      kernels::IsPeersFault(error) ? "\"peer\": true" : fmt::format("\"retry\": {}", !repeats);
+  return Append(fmt::format("{{\"error\": {}, {}}}\n", QuoteJson(reason), verdict));
+}
+
+absl::Status MetricsFile::Number(int64_t step) {
+  fmt::memory_buffer line;
+  fmt::format_to(fmt::appender(line), "{{\"step\": {}}}\n", step);
+  return Append({line.data(), line.size()});
+}
+
+absl::Status MetricsFile::Append(std::string_view line, size_t most_waiting) {
+  const std::lock_guard lock(mutex_);
+  waiting_ += line;
+  while (!waiting_.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(write(file_.fd(), waiting_.data(), waiting_.size()));
+    if (count < 0 && MeansFullDisk(errno) && waiting_.size() <= most_waiting) break;
+    if (count < 0) return SystemError("write the metrics file");
+    waiting_.erase(0, count);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace stoker::trainer

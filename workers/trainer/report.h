@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +19,8 @@ namespace stoker::trainer {
 
 // To standard error, with control characters made harmless.
 void LogLine(std::string_view line);
+// For the ranks that would only repeat what rank 0 says.
+void SilenceLog();
 
 template <typename... Args>
 void Log(fmt::format_string<Args...> format, Args&&... args) {
@@ -37,22 +41,36 @@ struct StepMetrics {
   std::optional<float> validation_loss;
 };
 
-// Each line is appended with one write, so threads may share it and a reader sees no half line.
+// Each line is appended with one write, so ranks may share it and a reader sees no half line. While
+// the disk is full, lines wait in memory. Thread-safe.
 class MetricsFile {
  public:
-  static absl::StatusOr<MetricsFile> Open(const Path& path);
+  // Without figures, a step's line has only its number.
+  static absl::StatusOr<std::unique_ptr<MetricsFile>> Open(const Path& path,
+                                                           bool with_figures = true);
+  ~MetricsFile() { Flush().IgnoreError(); }
 
-  absl::Status Step(const StepMetrics& metrics) const;  // Allocates nothing.
-  absl::Status Reached(int64_t step, int64_t total_steps) const;
-  absl::Status Validation(int64_t step, float loss) const;
-  absl::Status Commit(int64_t step, const std::string& checkpoint, double stall_seconds) const;
-  // Also says whether another attempt could end differently.
-  absl::Status Failure(const absl::Status& error) const;
+  absl::Status Step(const StepMetrics& metrics);  // Allocates nothing.
+  absl::Status Reached(int64_t step, int64_t total_steps);
+  absl::Status Validation(int64_t step, float loss);
+  absl::Status Commit(int64_t step, const std::string& checkpoint, double stall_seconds);
+  // Also says whether another attempt could end differently, or that another rank is at fault.
+  absl::Status Failure(const absl::Status& error);
+  // Fails if a line is still waiting.
+  absl::Status Flush() { return Append("", /*most_waiting=*/0); }
 
  private:
-  explicit MetricsFile(File file) : file_(std::move(file)) {}
+  static constexpr size_t kMostWaitingBytes = 16 << 20;
+
+  MetricsFile(File file, bool with_figures) : file_(std::move(file)), with_figures_(with_figures) {}
+
+  absl::Status Number(int64_t step);
+  absl::Status Append(std::string_view line, size_t most_waiting = kMostWaitingBytes);
 
   File file_;
+  bool with_figures_;
+  std::mutex mutex_;
+  std::string waiting_;
 };
 
 }  // namespace stoker::trainer

@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "kernels/collectives/group.h"
 #include "libs/base/status.h"
 #include "stoker/v1/job_spec.pb.h"
+#include "workers/trainer/checkpoint/history.h"
 #include "workers/trainer/report.h"
 
 namespace stoker::trainer {
@@ -36,6 +40,27 @@ std::vector<std::string> Differences(const Settings& before, const Settings& now
   return differences;
 }
 
+// How this rank's settings differ from rank 0's.
+absl::StatusOr<std::string> DifferencesFromRank0(kernels::Group& group, const Settings& own) {
+  const bool leads = group.self().rank == 0;
+  ASSIGN_OR_RETURN(const std::vector<std::string> texts,
+                   group.Gather(leads ? absl::StrJoin(own, "\n", absl::PairFormatter("\n")) : ""));
+  Settings first = absl::StrSplit(texts[0], '\n');
+  std::string differences;
+  for (const auto& [name, value] : own) {
+    if (first[name] == value) continue;
+    differences += fmt::format("\n  `{}` is {} here, and {} there", name, value, first[name]);
+  }
+  return differences;
+}
+
+std::string FingerprintOf(const std::optional<Checkpoint>& checkpoint) {
+  if (!checkpoint) return "none";
+  uint64_t checksums = 0;
+  for (const Shard& shard : checkpoint->manifest.shards) checksums += shard.checksum;
+  return fmt::format("{} ({:016x})", CheckpointName(checkpoint->manifest.step), checksums);
+}
+
 }  // namespace
 
 Manifest DescribeRun(const v1::TrainSpec& train, const Dataset& dataset) {
@@ -57,6 +82,32 @@ Manifest DescribeRun(const v1::TrainSpec& train, const Dataset& dataset) {
                    {"train.optimizer.weight_decay", to_string(optimizer.weight_decay())},
                    {"train.optimizer.max_grad_norm", to_string(optimizer.max_grad_norm())}},
   };
+}
+
+absl::Status CheckRanksAgree(kernels::Group& group, const v1::JobSpec& job, const Manifest& run,
+                             const std::optional<Checkpoint>& resumed) {
+  Settings settings = IdentityOf(run);
+  settings.insert(run.schedule.begin(), run.schedule.end());
+  settings.insert({{"train.eval_every", to_string(job.train().eval_every())},
+                   {"train.micro_batch_size", to_string(job.train().micro_batch_size())},
+                   {"train.precision", v1::Precision_Name(job.train().precision())},
+                   {"resources.memory", to_string(job.resources().memory_bytes())},
+                   {"checkpoint.every", "{" + job.checkpoint().every().ShortDebugString() + "}"}});
+  ASSIGN_OR_RETURN(const std::string job_differences, DifferencesFromRank0(group, settings));
+  ASSIGN_OR_RETURN(const std::string start_differences,
+                   DifferencesFromRank0(group, {{"checkpoint", FingerprintOf(resumed)}}));
+  absl::Status verdict;
+  if (!job_differences.empty()) {
+    verdict = Refused(
+        "this rank runs another job than rank 0{}\nhint: give every rank the same job and data",
+        job_differences);
+  } else if (!start_differences.empty()) {
+    verdict = Unavailable(
+        "this rank would start from another checkpoint than rank 0{}\n"
+        "hint: every rank needs all of its files in STOKER_CHECKPOINT_DIR",
+        start_differences);
+  }
+  return kernels::Agree(group, verdict);
 }
 
 absl::Status CheckResumable(const Checkpoint& checkpoint, const Manifest& run,

@@ -1,18 +1,17 @@
 #include "workers/trainer/training_loop.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "libs/base/status.h"
 #include "libs/base/text.h"
-#include "libs/spec/proto_time.h"
 #include "workers/trainer/stop.h"
 
 namespace stoker::trainer {
 namespace {
 
 constexpr Seconds kProgressInterval(10);
-constexpr Seconds kShortestAutomaticInterval(60);
 
 // A validation before the last reads one window for this many that were trained on since the one
 // before, which keeps it to about 4% of the run.
@@ -24,6 +23,14 @@ absl::Status Diverged(int64_t step, std::string_view what, double value) {
       "training diverged at step {}: {} is not finite ({}), and the step was not saved\n"
       "hint: lower `train.optimizer.learning_rate`, or raise `warmup_steps`",
       step, what, value);
+}
+
+double StopVote() { return StopSignal() != 0 ? 1 : 0; }
+
+void LogSkipped(int64_t step, const absl::Status& why) {
+  const std::string message = MessageOf(why);
+  Log("warning: step {} was not saved, and training goes on: {}", WithCommas(step),
+      message.substr(0, message.find('\n')));
 }
 
 }  // namespace
@@ -40,55 +47,62 @@ OptimizerSettings OptimizerOf(const v1::TrainSpec& train) {
           .max_grad_norm = optimizer.max_grad_norm()};
 }
 
-Seconds AutomaticInterval(const Saver::Cost& last_save, bool on_gpu) {
-  const Seconds cost = on_gpu ? last_save.stall : last_save.stall + last_save.cpu_time;
-  return std::max(kShortestAutomaticInterval, 100 * cost);
-}
-
-TrainingLoop::TrainingLoop(const v1::JobSpec& job, const Dataset& dataset, Learner& learner,
-                           bool on_gpu, const MetricsFile& metrics, History history, Manifest start)
+TrainingLoop::TrainingLoop(const v1::JobSpec& job, const Dataset& dataset, kernels::Group& group,
+                           Learner& learner, MetricsFile& metrics, History history, Manifest start)
     : job_(job),
       total_steps_(job.train().steps()),
       optimizer_(OptimizerOf(job.train())),
       dataset_(dataset),
+      group_(group),
       learner_(learner),
-      on_gpu_(on_gpu),
       metrics_(metrics),
       state_(std::move(start)),
       saved_step_(state_.step),
+      schedule_(job.checkpoint().every(), learner.workload(), Clock::now()),
       validation_batch_(ElementsOf<int32_t>(learner.host().validation)),
       prefetcher_(dataset, ElementsOf<int32_t>(learner.host().prefetched), state_.step + 1),
-      saver_(std::move(history), {.stage = [&learner]() -> absl::StatusOr<std::span<const float>> {
-                                    RETURN_IF_ERROR(learner.StageState());
-                                    return learner.staged_state();
-                                  },
+      saver_(std::move(history), {.stage = [&learner] { return learner.StageShare(); },
                                   .commit =
                                       [&metrics](int64_t step, Seconds stall) {
                                         return metrics.Commit(step, CheckpointName(step),
                                                               stall.count());
-                                      }}) {}
+                                      },
+                                  .skip = LogSkipped}) {}
 
 absl::StatusOr<Outcome> TrainingLoop::Run() {
   if (state_.validation_pending) {
     ASSIGN_OR_RETURN(const std::optional<float> loss, Validate());
     if (loss) RETURN_IF_ERROR(metrics_.Validation(state_.step, *loss));
   }
-  while (state_.step < total_steps_ && StopSignal() == 0) {
-    if (SaveIsDue()) RETURN_IF_ERROR(Save());
+  while (state_.step < total_steps_) {
+    ASSIGN_OR_RETURN(const Next next, Vote());
+    if (next == Next::kStop) break;
+    if (next == Next::kSaveAndStep) RETURN_IF_ERROR(Save(Saver::Occasion::kPeriodic));
     RETURN_IF_ERROR(TakeStep());
   }
-  if (state_.step > saved_step_) RETURN_IF_ERROR(Save());
+  if (state_.step > saved_step_) RETURN_IF_ERROR(Save(Saver::Occasion::kLast));
   RETURN_IF_ERROR(saver_.Finish());
+  RETURN_IF_ERROR(metrics_.Flush());
   if (state_.step == total_steps_ && !state_.validation_pending) return Outcome::kFinished;
   Log("stopped after step {}; run the job again to resume", WithCommas(state_.step));
   return Outcome::kStopped;
 }
 
+// One rank is enough to stop, and a save waits until it is due on all.
+absl::StatusOr<TrainingLoop::Next> TrainingLoop::Vote() {
+  const bool due =
+      state_.step > saved_step_ && schedule_.IsDue(state_.step, Clock::now(), saver_.LastCost());
+  std::array<double, 2> votes = {StopVote(), due ? 1.0 : 0.0};
+  RETURN_IF_ERROR(group_.Sum(votes));
+  const auto [stops, saves] = votes;
+  if (stops > 0) return Next::kStop;
+  return saves == group_.self().size ? Next::kSaveAndStep : Next::kStep;
+}
+
 absl::Status TrainingLoop::TakeStep() {
   const Clock::time_point start = Clock::now();
   const int64_t step = state_.step + 1;
-  const Batch& batch = prefetcher_.Next();
-  learner_.ComputeGradient(batch);
+  RETURN_IF_ERROR(learner_.ComputeGradient(prefetcher_.Next()));
   RETURN_IF_ERROR(saver_.AwaitStaged());
   ASSIGN_OR_RETURN(const Learner::StepResult result, learner_.Update(optimizer_, step));
   if (!std::isfinite(result.loss)) return Diverged(step, "the loss", result.loss);
@@ -102,7 +116,7 @@ absl::Status TrainingLoop::TakeStep() {
                    .learning_rate = static_cast<float>(LearningRate(optimizer_, step)),
                    .grad_norm = result.grad_norm,
                    .step_seconds = seconds,
-                   .tokens_per_second = batch.counted / seconds};
+                   .tokens_per_second = result.counted / seconds};
   if (ProgressIsDue() || step == total_steps_) {
     Log("step {} of {}: loss {:.4f}, {} tokens a second", WithCommas(step),
         WithCommas(total_steps_), line.loss, WithCommas(std::llround(line.tokens_per_second)));
@@ -124,9 +138,12 @@ absl::StatusOr<std::optional<float>> TrainingLoop::Validate() {
 
   state_.validation_pending = true;
   double sum = 0;
-  int64_t counted = 0;
-  for (int64_t first = 0; first < windows; first += train.batch_size()) {
-    if (StopSignal() != 0) return std::nullopt;
+  double counted = 0;
+  const int64_t at_once = learner_.workload().batch_size * group_.self().size;
+  for (int64_t first = 0; first < windows; first += at_once) {
+    double stops = StopVote();
+    RETURN_IF_ERROR(group_.Sum({&stops, 1}));
+    if (stops > 0) return std::nullopt;
     if (first > 0 && ProgressIsDue()) {
       Log("step {}: validating, {}% done", WithCommas(state_.step), 100 * first / windows);
       // Or a long validation would look like a stall.
@@ -137,32 +154,21 @@ absl::StatusOr<std::optional<float>> TrainingLoop::Validate() {
     sum += losses;
     counted += validation_batch_.counted;
   }
+  RETURN_IF_ERROR(group_.Sum({&sum, 1}));
+  RETURN_IF_ERROR(group_.Sum({&counted, 1}));
   state_.validation_pending = false;
 
   const auto loss = static_cast<float>(sum / counted);
   if (!std::isfinite(loss)) return Diverged(state_.step, "the validation loss", loss);
   Log("step {}: validation loss {:.4f} over {}", WithCommas(state_.step), loss,
-      Count(counted, "token"));
+      Count(std::llround(counted), "token"));
   return loss;
 }
 
-bool TrainingLoop::SaveIsDue() {
-  if (state_.step == saved_step_) return false;
-  const v1::Interval& every = job_.checkpoint().every();
-  if (every.has_steps()) return state_.step % every.steps() == 0;
-  // Saves by the clock never wait for a slow disk: they come later instead.
-  const std::optional<Saver::Cost> cost = saver_.LastCost();
-  if (!cost) return false;
-  const Seconds interval = every.has_time()
-                               ? Seconds(absl::ToDoubleSeconds(FromProto(every.time())))
-                               : AutomaticInterval(*cost, on_gpu_);
-  return Clock::now() - saved_at_ >= interval;
-}
-
-absl::Status TrainingLoop::Save() {
+absl::Status TrainingLoop::Save(Saver::Occasion occasion) {
   saved_step_ = state_.step;
-  saved_at_ = Clock::now();
-  return saver_.Start(state_);
+  schedule_.Began(Clock::now());
+  return saver_.Start(state_, occasion);
 }
 
 bool TrainingLoop::ProgressIsDue() {

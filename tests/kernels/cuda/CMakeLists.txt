@@ -7,7 +7,7 @@ set(kernel_flags
   -Wno-unknown-pragmas -fno-strict-aliasing
   -fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error)
 add_library(stoker_cuda_on_cpu STATIC emulated_kernels.cc
-  ${real}/cuda_ops.cc ${real}/matmul.cc ${real}/module.cc ${real}/stream.cc)
+  ${real}/cuda_ops.cc ${real}/matmul.cc ${real}/module.cc ${real}/nccl_reducer.cc ${real}/stream.cc)
 target_link_libraries(stoker_cuda_on_cpu PUBLIC stoker::cuda_emulator stoker::kernels_gpu)
 target_compile_options(stoker_cuda_on_cpu PUBLIC ${kernel_flags})
 
@@ -56,6 +56,16 @@ add_dependencies(cuda_device_test
 
 stoker_test(cuda_emulator SOURCES emulator_test.cc DEPS stoker::cuda_emulator)
 target_compile_options(cuda_emulator_test PRIVATE -O0)
+
+if(STOKER_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  find_path(NCCL_HEADERS nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(NCCL_HEADERS)
+    add_library(nccl_declarations OBJECT nccl_declarations.cc)
+    target_include_directories(nccl_declarations SYSTEM PRIVATE ${NCCL_HEADERS})
+    target_link_libraries(nccl_declarations PRIVATE stoker::ops CUDA::toolkit)
+  endif()
+endif()
 
 add_executable(cuda_kernel_times kernel_times.cc)
 target_link_libraries(cuda_kernel_times PRIVATE stoker::kernels)

@@ -6,6 +6,7 @@ scripts/gpu-check runs this file on hosts without pytest, so it needs only the s
 import json
 import os
 import random
+import socket
 import subprocess
 import tempfile
 import time
@@ -18,12 +19,20 @@ MODELS = {
     "gpt2": {"family": "gpt2", "layers": 2, "heads": 2, "hidden_size": 32},
     "llama": {"family": "llama", "layers": 2, "heads": 2, "kv_heads": 1, "hidden_size": 32},
 }
+# scripts/gpu-check names the host's GPUs. The emulator has as many as it is told to show.
+GPUS = int(os.environ.get("STOKER_TEST_GPUS", "3"))
+EMULATED = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(GPUS)))} if "emulated" in MODULE else {}
 STEPS = 8
 # Of each step's loss and gradient norm. In these steps the loss falls by more than a tenth.
 TOLERANCES = {"fp32": 1e-4, "bf16": 2e-2}
 
 
-class TrainingTest(unittest.TestCase):
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return str(probe.getsockname()[1])
+
+
+class Runs(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         folder = tempfile.TemporaryDirectory()
@@ -32,15 +41,18 @@ class TrainingTest(unittest.TestCase):
         words = ["coal", "shovel", "the", "boiler", "steam", "and", "fire", "rises"]
         (cls.folder / "text.txt").write_text(" ".join(random.Random(1).choices(words, k=1000)))
 
-    def start(self, device, *arguments):
+    def start(self, device, *arguments, env=None, program="bin/stoker-train"):
         environment = {
             **os.environ,
+            **EMULATED,
+            **(env or {}),
+            "TMPDIR": str(self.folder),
             "STOKER_DEVICE": device,
             "STOKER_CUDA_MODULE": MODULE,
             "XDG_CACHE_HOME": str(self.folder / "cache"),
         }
         process = subprocess.Popen(
-            [BUILD / "bin/stoker-train", *arguments],
+            [BUILD / program, *arguments],
             cwd=self.folder,
             env=environment,
             stdout=subprocess.PIPE,
@@ -57,12 +69,12 @@ class TrainingTest(unittest.TestCase):
         self.assertEqual(process.returncode, code, log)
         return output, log
 
-    def start_training(self, name, device, family, precision, steps=STEPS):
+    def start_training(self, name, device, family, precision, steps=STEPS, replicas=None):
         train = {
             "model": MODELS[family],
             "data": {"path": "text.txt", "validation": 0.03},
             "sequence_length": 70,  # More than a tile of attention.
-            "batch_size": 2,
+            "batch_size": 2 if replicas is None else GPUS + 1,
             "micro_batch_size": 1,
             "steps": steps,
             "eval_every": steps,
@@ -71,13 +83,25 @@ class TrainingTest(unittest.TestCase):
             "optimizer": {"learning_rate": 0.004, "warmup_steps": 2},
         }
         (self.folder / f"{name}.json").write_text(json.dumps({"name": name, "train": train}))
-        return self.start(device, f"{name}.json")
+        if replicas is None:
+            return self.start(device, f"{name}.json")
+        env = {"WORLD_SIZE": str(replicas), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+        ranks = ({"RANK": str(rank), **env} for rank in range(replicas))
+        return [self.start(device, f"{name}.json", env=each) for each in ranks]
 
     def metrics(self, name, key):
         file = self.folder / "stoker-out" / name / "metrics.jsonl"
         whole_lines = file.read_text().split("\n")[:-1] if file.exists() else []
         return [record[key] for record in map(json.loads, whole_lines) if key in record]
 
+    def assert_follows(self, found, wanted, precision):
+        for key in ("loss", "grad_norm", "validation_loss"):
+            pairs = zip(self.metrics(found, key), self.metrics(wanted, key), strict=True)
+            errors = [abs(ours / theirs - 1) for ours, theirs in pairs]
+            self.assertLess(max(errors), TOLERANCES[precision], key)
+
+
+class TrainingTest(Runs):
     def train_until(self, step, name, family, precision):
         """Stops an endless run with SIGTERM once it has taken that step, and returns its losses."""
         process = self.start_training(name, "cuda", family, precision, steps=1_000_000)
@@ -97,10 +121,7 @@ class TrainingTest(unittest.TestCase):
         losses = self.metrics(on_gpu, "loss")
         self.assertEqual(len(losses), STEPS)
         self.assertLess(losses[-1], 0.9 * losses[0])
-        for key in ("loss", "grad_norm", "validation_loss"):
-            pairs = zip(self.metrics(on_gpu, key), self.metrics(on_cpu, key), strict=True)
-            errors = [abs(found / wanted - 1) for found, wanted in pairs]
-            self.assertLess(max(errors), TOLERANCES[precision], key)
+        self.assert_follows(on_gpu, on_cpu, precision)
 
     def check_resumes_exactly(self, family, precision):
         stopped, unbroken = f"{family}-stopped", f"{family}-unbroken"
@@ -135,6 +156,41 @@ class TrainingTest(unittest.TestCase):
             call += ["--max-tokens", "16", "--seed", "1"]
             on_cpu, on_gpu = (self.finish(self.start(d, *call))[0] for d in ("cpu", "cuda"))
             self.assertEqual(json.loads(on_gpu), json.loads(on_cpu))
+
+
+class ReplicasTest(Runs):
+    def check_sums(self, device, ranks):
+        call = [str(ranks), free_port(), device, "100000" if EMULATED else str(1 << 26)]
+        program = "tests/bin/reducer_check"
+        started = [self.start(device, str(rank), *call, program=program) for rank in range(ranks)]
+        report = [self.finish(process)[0] for process in started][0]
+        self.assertIn("the sums are right", report)
+        print(report, end="")
+
+    def check_follows_one_gpu(self, family, precision):
+        if GPUS == 1:
+            self.skipTest("training on several GPUs needs more than one")
+        for replicas in (1, GPUS):
+            name = f"{family}-on-{replicas}"
+            for process in self.start_training(name, "cuda", family, precision, 4, replicas):
+                self.finish(process)
+        self.assert_follows(f"{family}-on-{GPUS}", f"{family}-on-1", precision)
+
+    def test_gloo_sums(self):
+        self.check_sums("cpu", 3)
+
+    def test_nccl_sums_on_every_gpu(self):
+        self.check_sums("cuda", GPUS)
+
+    def test_gpt2_on_every_gpu_follows_one_in_fp32(self):
+        self.check_follows_one_gpu("gpt2", "fp32")
+
+    def test_llama_on_every_gpu_follows_one_in_bf16(self):
+        self.check_follows_one_gpu("llama", "bf16")
+
+    def test_a_rank_with_no_gpu_of_its_own_says_so(self):
+        process = self.start("cuda", str(GPUS), "1", "1", "cuda", program="tests/bin/reducer_check")
+        self.assertIn(f"LOCAL_RANK is {GPUS}", self.finish(process, code=1)[1])
 
 
 if __name__ == "__main__":

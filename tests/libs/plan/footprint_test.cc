@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "libs/base/units.h"
+#include "libs/plan/share.h"
 #include "tests/libs/plan/sample_job.h"
 
 namespace stoker::plan {
@@ -46,6 +47,39 @@ TEST(Footprint, CountsTheStateItsGradientAndOneStagingCopy) {
   const Footprint gpu = PlanFootprint(job, /*on_gpu=*/true);
   EXPECT_GT(gpu.host_bytes, 3 * vector_bytes);
   EXPECT_GT(gpu.device_bytes, 4.5 * vector_bytes);  // With the bf16 copy that `auto` may need.
+}
+
+TEST(Footprint, C4_AReplicaStagesOnlyItsShareAndHoldsOnlyItsSequences) {
+  v1::JobSpec job = Gpt2Job({"train.batch_size=7"});
+  job.set_replicas(3);
+  const Workload workload = ChooseWorkload(job, /*on_gpu=*/false, Element::kF32, kMostBytes);
+  EXPECT_EQ(workload.batch_size, 3);
+  EXPECT_EQ(workload.micro_batch_size, 3);
+  Cursor host;
+  LayOutHost(host, workload);
+  EXPECT_NEAR(host.bytes(), 12.0 * workload.parameter_elements / 3, 200 * kKiB);
+
+  v1::JobSpec alone = Gpt2Job({"train.batch_size=3"});
+  EXPECT_NEAR(PlanFootprint(alone, false).host_bytes - PlanFootprint(job, false).host_bytes,
+              8.0 * workload.parameter_elements, 10 * kMiB);
+}
+
+TEST(Shares, AreEvenAndHoldEachRowOnce) {
+  const ParameterTable table = ListParameters({Family::kGpt2, 2, 3, 3, 9, 11, 257, 5});
+  for (const int ranks : {1, 2, 3, 7, 1000}) {
+    std::map<std::string, int64_t> rows;
+    for (int rank = 0; rank < ranks; ++rank) {
+      const Share share = ShareOf(table, rank, ranks);
+      EXPECT_NEAR(share.elements, 1.0 * table.elements / ranks, 11 + 1);
+      EXPECT_LE(share.elements, LargestShare(table, ranks));
+      for (const auto& [part, first_row] : RowsIn(table, share)) {
+        EXPECT_EQ(first_row, rows[part.name]);
+        rows[part.name] += part.shape[0];
+        EXPECT_TRUE(part.offset >= 0 && part.offset + part.elements() <= share.elements);
+      }
+    }
+    for (const Parameter& whole : table.parameters) EXPECT_EQ(rows[whole.name], whole.shape[0]);
+  }
 }
 
 TEST(Footprint, OnAGpuIsThatOfOneSequenceUnlessTheJobAsksForMore) {

@@ -1,4 +1,6 @@
-stoker_test(trainer SOURCES checkpoint_test.cc training_test.cc DEPS stoker::trainer)
+stoker_test(trainer
+  SOURCES checkpoint_test.cc replicas_test.cc training_test.cc
+  DEPS stoker::trainer)
 
 add_executable(trainer_probe probe.cc)
 target_link_libraries(trainer_probe PRIVATE stoker::trainer)

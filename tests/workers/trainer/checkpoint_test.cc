@@ -7,8 +7,11 @@
 #include <random>
 
 #include "libs/base/status.h"
+#include "libs/plan/share.h"
+#include "tests/kernels/collectives/ranks.h"
 #include "tests/workers/trainer/forgetful_disk.h"
 #include "workers/trainer/checkpoint/saver.h"
+#include "workers/trainer/checkpoint/state_reader.h"
 
 namespace stoker::trainer {
 namespace {
@@ -16,6 +19,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
+using enum Saver::Occasion;
 
 constexpr plan::Decoder kDecoder{plan::Family::kGpt2, 1, 1, 1, 2, 2, 256, 2};
 
@@ -34,6 +38,21 @@ std::vector<float> StateAt(int64_t step) {
   return state;
 }
 
+std::vector<float> ShareAt(int64_t step, int rank, int ranks) {
+  const plan::ParameterTable table = plan::ListParameters(kDecoder);
+  const auto [first, elements] = plan::ShareOf(table, rank, ranks);
+  const std::vector<float> state = StateAt(step);
+  std::vector<float> share;
+  for (auto part = state.begin(); part != state.end(); part += table.elements) {
+    share.insert(share.end(), part + first, part + first + elements);
+  }
+  return share;
+}
+
+class FullDisk : public Disk {
+  absl::Status Sync(const Path&) override { return absl::ResourceExhaustedError("no space left"); }
+};
+
 class NeverSyncingDisk : public Disk {
   absl::Status Sync(const Path&) override { return absl::OkStatus(); }
 };
@@ -49,11 +68,13 @@ absl::Status ResumeFrom(const Path& folder, int64_t committed_step) {
   }
   if (newest.checkpoint) {
     std::vector<float> state(StateAt(step).size(), NAN);
-    RETURN_IF_ERROR(ReadState(*newest.checkpoint, state));
+    ASSIGN_OR_RETURN(const StateReader read, StateReader::Open(*newest.checkpoint));
+    RETURN_IF_ERROR(read(0, state));
     if (state != StateAt(step)) return Damaged("step {} has another state", step);
   }
   NeverSyncingDisk disk;
-  History history(disk, folder, /*keep=*/1);
+  kernels::Star alone;
+  History history(disk, alone, folder, {.keep = 1});
   RETURN_IF_ERROR(history.Tidy(newest.passed_over));
   RETURN_IF_ERROR(history.Add(ManifestAt(step + 1), StateAt(step + 1)));
   RETURN_IF_ERROR(history.Prune());
@@ -63,7 +84,7 @@ absl::Status ResumeFrom(const Path& folder, int64_t committed_step) {
 
 // Saves twice, keeping one, and cuts the power after each change to the disk: once keeping all that
 // was not synced, as after SIGKILL, once losing it all, and several times losing some.
-absl::Status SurvivesPowerCuts(const std::function<bool(const Path&)>& ignores_sync) {
+absl::Status SurvivesPowerCuts(int ranks, const std::function<bool(const Path&)>& ignores_sync) {
   const TemporaryFolder folder;
   ForgetfulDisk disk(folder.path());
   disk.ignores_sync = ignores_sync;
@@ -77,24 +98,32 @@ absl::Status SurvivesPowerCuts(const std::function<bool(const Path&)>& ignores_s
       outcome = ResumeFrom(image.path(), committed_step);
     }
   };
-  History history(disk, folder.path(), /*keep=*/1);
-  for (const int64_t step : {1, 2}) {
-    RETURN_IF_ERROR(history.Add(ManifestAt(step), StateAt(step)));
-    committed_step = step;
-    disk.after_each_change();
-    RETURN_IF_ERROR(history.Prune());
-  }
+  kernels::OnRanks(ranks, [&](kernels::Gang& gang, int rank) {
+    History history(disk, gang.background(), folder.path(), {.keep = 1, .is_keeper = rank == 0});
+    for (const int64_t step : {1, 2}) {
+      EXPECT_EQ(history.Add(ManifestAt(step), ShareAt(step, rank, ranks)), absl::OkStatus());
+      if (rank == 0) {
+        committed_step = step;
+        disk.after_each_change();
+      }
+      EXPECT_EQ(history.Prune(), absl::OkStatus());
+    }
+  });
   return outcome;
 }
 
 TEST(PowerCut, AtAnyPointOfASaveLeavesTheLastCommittedStep) {
-  EXPECT_EQ(SurvivesPowerCuts([](const Path&) { return false; }), absl::OkStatus());
+  EXPECT_EQ(SurvivesPowerCuts(1, [](const Path&) { return false; }), absl::OkStatus());
+}
+
+TEST(PowerCut, C1_AlsoWhereSeveralRanksShareTheFolder) {
+  EXPECT_EQ(SurvivesPowerCuts(2, [](const Path&) { return false; }), absl::OkStatus());
 }
 
 TEST(PowerCut, FindsEachSyncThatIsLeftOut) {
   for (const char* extension : {".safetensors", ".json", ".partial", ""}) {
     const auto matches = [&](const Path& path) { return path.extension() == extension; };
-    EXPECT_TRUE(absl::IsDataLoss(SurvivesPowerCuts(matches))) << extension;
+    EXPECT_TRUE(absl::IsDataLoss(SurvivesPowerCuts(1, matches))) << extension;
   }
 }
 
@@ -111,21 +140,63 @@ TEST(Manifest, IsDamagedByAnyChangedByte) {
   }
 }
 
+TEST(Shards, OfAnyNumberOfRanksReadBackInAnyPieces) {
+  // With 40, some ranks have only the gaps between parameters.
+  for (const int ranks : {2, 3, 40}) {
+    const TemporaryFolder folder;
+    kernels::OnRanks(ranks, [&](kernels::Gang& gang, int rank) {
+      NeverSyncingDisk disk;
+      History history(disk, gang.background(), folder.path(), {.is_keeper = rank == 1});
+      EXPECT_EQ(history.Add(ManifestAt(1), ShareAt(1, rank, ranks)), absl::OkStatus());
+    });
+    Checkpoint checkpoint = VerifyCheckpoint(folder.path() / "step-1").value();
+    const StateReader read = StateReader::Open(checkpoint).value();
+    std::vector<float> state(StateAt(1).size(), NAN);
+    for (size_t first = 0; first < state.size(); first += 77) {
+      const size_t count = std::min<size_t>(77, state.size() - first);
+      ASSERT_TRUE(read(first, std::span(state).subspan(first, count)).ok());
+    }
+    EXPECT_EQ(state, StateAt(1));
+
+    checkpoint.manifest.shards[0] = checkpoint.manifest.shards[1];
+    EXPECT_THAT(MessageOf(StateReader::Open(checkpoint).status()), HasSubstr("the whole model"));
+  }
+}
+
+TEST(Shards, AreKeptOnNoNodeWhenOneHasNoRoomForTheManifest) {
+  class AlmostFullDisk : public Disk {
+    absl::Status Sync(const Path& path) override {
+      return path.extension() == ".json" ? absl::ResourceExhaustedError("") : absl::OkStatus();
+    }
+  } almost_full;
+  NeverSyncingDisk roomy;
+  kernels::OnRanks(2, [&](kernels::Gang& gang, int rank) {
+    const TemporaryFolder own;
+    History history(*std::array<Disk*, 2>{&roomy, &almost_full}[rank], gang.background(),
+                    own.path(), {});
+    EXPECT_TRUE(absl::IsResourceExhausted(history.Add(ManifestAt(1), ShareAt(1, rank, 2))));
+    EXPECT_TRUE(std::filesystem::is_empty(own.path()));
+  });
+}
+
 class Saving : public testing::Test {
  protected:
   Saver MakeSaver(Disk& disk) {
-    return {History(disk, folder_.path(), /*keep=*/1),
+    return {History(disk, alone_, folder_.path(), {.keep = 1}),
             {.stage = [this] { return std::span<const float>(state_); },
              .commit =
                  [this](int64_t step, Seconds) {
                    committed_.push_back(step);
                    return absl::OkStatus();
-                 }}};
+                 },
+             .skip = [this](int64_t step, const absl::Status&) { skipped_.push_back(step); }}};
   }
 
   TemporaryFolder folder_;
   std::vector<float> state_ = StateAt(1);
   std::vector<int64_t> committed_;
+  std::vector<int64_t> skipped_;
+  kernels::Star alone_;
 };
 
 TEST_F(Saving, LetsTrainingGoOnWhileTheDiskIsStuck) {
@@ -133,13 +204,13 @@ TEST_F(Saving, LetsTrainingGoOnWhileTheDiskIsStuck) {
   ForgetfulDisk disk(folder_.path());
   disk.after_each_change = [stuck = unstick.get_future().share()] { stuck.wait(); };
   Saver saver = MakeSaver(disk);
-  EXPECT_TRUE(saver.Start(ManifestAt(1)).ok());
+  EXPECT_TRUE(saver.Start(ManifestAt(1), kPeriodic).ok());
   EXPECT_TRUE(saver.AwaitStaged().ok());
   EXPECT_FALSE(saver.LastCost().has_value());
   EXPECT_THAT(committed_, IsEmpty());
 
   unstick.set_value();
-  EXPECT_TRUE(saver.Start(ManifestAt(2)).ok());
+  EXPECT_TRUE(saver.Start(ManifestAt(2), kPeriodic).ok());
   EXPECT_TRUE(saver.Finish().ok());
   EXPECT_THAT(committed_, ElementsAre(1, 2));
 }
@@ -147,22 +218,22 @@ TEST_F(Saving, LetsTrainingGoOnWhileTheDiskIsStuck) {
 TEST_F(Saving, KeepsTheLastCheckpointWhenTheNextStateIsNotFinite) {
   Disk disk;
   Saver saver = MakeSaver(disk);
-  ASSERT_TRUE(saver.Start(ManifestAt(1)).ok());
+  ASSERT_TRUE(saver.Start(ManifestAt(1), kPeriodic).ok());
   ASSERT_TRUE(saver.Finish().ok());
   state_[0] = INFINITY;
-  ASSERT_TRUE(saver.Start(ManifestAt(2)).ok());
+  ASSERT_TRUE(saver.Start(ManifestAt(2), kPeriodic).ok());
   EXPECT_THAT(MessageOf(saver.Finish()), HasSubstr("step 2 left weights that are not finite"));
   EXPECT_THAT(committed_, ElementsAre(1));
   EXPECT_EQ(ResumeFrom(folder_.path(), /*committed_step=*/1), absl::OkStatus());
 }
 
-TEST_F(Saving, ReportsAFullDiskAndGivesTheSpaceBack) {
-  class FullDisk : public Disk {
-    absl::Status Sync(const Path&) override { return Internal("no space left"); }
-  } disk;
+TEST_F(Saving, OnAFullDiskSkipsAllButTheLastAndGivesTheSpaceBack) {
+  FullDisk disk;
   Saver saver = MakeSaver(disk);
-  ASSERT_TRUE(saver.Start(ManifestAt(1)).ok());
-  EXPECT_EQ(MessageOf(saver.Start(ManifestAt(2))), "no space left");
+  ASSERT_TRUE(saver.Start(ManifestAt(1), kPeriodic).ok());
+  ASSERT_TRUE(saver.Start(ManifestAt(2), kLast).ok());
+  EXPECT_EQ(MessageOf(saver.Finish()), "no space left");
+  EXPECT_THAT(skipped_, ElementsAre(1));
   EXPECT_THAT(committed_, IsEmpty());
   EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
 }

@@ -46,9 +46,9 @@ class Trainer:
         self.job.write_text(JOB)
         self.text.write_text(make_text(2000), encoding="utf-8")
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, wrapper=(), **options):
         process = subprocess.Popen(
-            [BUILD / "bin" / "stoker-train", *arguments],
+            [*wrapper, BUILD / "bin" / "stoker-train", *arguments],
             cwd=self.folder,
             env=self.env | (env or {}),
             stdout=subprocess.PIPE,

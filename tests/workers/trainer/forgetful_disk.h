@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 
@@ -27,15 +28,18 @@ class ForgetfulDisk : public Disk {
   }
 
   absl::Status MakeFolder(const Path& folder) override {
+    const std::lock_guard lock(mutex_);
     EntryOf(folder) = std::make_shared<Node>(Node{.is_folder = true});
     return Changed(Disk::MakeFolder(folder));
   }
   absl::Status Write(const Path& file, std::span<const std::string_view> pieces) override {
+    const std::lock_guard lock(mutex_);
     Node& node = *(EntryOf(file) = std::make_shared<Node>());
     for (const std::string_view piece : pieces) node.bytes += piece;
     return Changed(Disk::Write(file, pieces));
   }
   absl::Status Sync(const Path& path) override {
+    const std::lock_guard lock(mutex_);
     if (ignores_sync(path)) return absl::OkStatus();
     Node& node = *EntryOf(path);
     node.synced_bytes = node.bytes;
@@ -43,10 +47,12 @@ class ForgetfulDisk : public Disk {
     return Changed(absl::OkStatus());
   }
   absl::Status Rename(const Path& from, const Path& to) override {
+    const std::lock_guard lock(mutex_);
     EntryOf(to) = std::exchange(EntryOf(from), nullptr);
     return Changed(Disk::Rename(from, to));
   }
   absl::Status Remove(const Path& path) override {
+    const std::lock_guard lock(mutex_);
     if (const auto node = std::exchange(EntryOf(path), nullptr)) {
       for (auto& [name, child] : node->entries) child = nullptr;
     }
@@ -82,6 +88,7 @@ class ForgetfulDisk : public Disk {
     }
   }
 
+  std::mutex mutex_;  // Ranks may share the disk.
   Path root_path_;
   std::shared_ptr<Node> root_ = std::make_shared<Node>(Node{.is_folder = true});
 };

@@ -6,8 +6,6 @@
 
 #include <fcntl.h>
 
-#include <algorithm>
-
 #include "libs/base/command_line.h"
 #include "libs/base/status.h"
 #include "libs/plan/footprint.h"
@@ -35,7 +33,7 @@ absl::StatusOr<std::vector<float>> Fetch(Ops& ops, ConstTensor tensor) {
 
 absl::Status WriteModel(Ops& ops, const plan::Decoder& decoder, Tensor flat, const Path& folder) {
   ASSIGN_OR_RETURN(std::vector<float> values, Fetch(ops, flat));
-  return WriteHuggingFace({decoder, std::move(values)}, folder);
+  return WriteHuggingFace(decoder, HostModel{decoder, std::move(values)}, folder);
 }
 
 // Of the first micro-batch of the learner's last batch.
@@ -56,18 +54,18 @@ absl::Status Probe(const Path& job_file, const Path& model_folder, const Path& o
   ASSIGN_OR_RETURN(const auto ops, OpenConfiguredDevice());
   const plan::Workload workload =
       plan::ChooseWorkload(job, ops->info().is_gpu, plan::Element::kF32, plan::kMostBytes);
-  ASSIGN_OR_RETURN(Learner learner, Learner::Create(*ops, workload));
+  kernels::Star alone;
+  ASSIGN_OR_RETURN(Learner learner, Learner::Create(*ops, alone, workload));
   ASSIGN_OR_RETURN(const HostModel start, LoadModel(model_folder));
   if (start.decoder != workload.decoder) return Invalid("the model is not the job's");
-  std::ranges::copy(start.weights, learner.staged_weights().begin());
-  RETURN_IF_ERROR(learner.LoadWeights());
+  RETURN_IF_ERROR(learner.LoadWeights(start));
 
   Prefetcher batches(*dataset, ElementsOf<int32_t>(learner.host().prefetched), /*first_step=*/1);
   for (int step = 1; step <= job.train().steps(); ++step) {
     const Batch& batch = batches.Next();
     RETURN_IF_ERROR(Append(out / "tokens", batch.tokens));
     RETURN_IF_ERROR(Append(out / "targets", batch.targets));
-    learner.ComputeGradient(batch);
+    RETURN_IF_ERROR(learner.ComputeGradient(batch));
     if (step == 1) {
       RETURN_IF_ERROR(WriteModel(*ops, start.decoder, learner.device().gradient, out / "gradient"));
       RETURN_IF_ERROR(WriteLogits(*ops, workload, learner, out / "logits"));

@@ -81,7 +81,9 @@ def test_a_name_cannot_lead_out_of_the_output_folder(trainer):
         (["train.data.path=missing.txt"], {}, 2, "`missing.txt` does not exist", False),
         (["train.sequence_length=100000"], {}, 2, "too little data", False),
         (["train.precision=bf16"], {}, 1, "is bf16, which CPU", False),
-        ([], {"WORLD_SIZE": "2"}, 1, "WORLD_SIZE is 2", False),
+        ([], {"WORLD_SIZE": "2"}, 2, "WORLD_SIZE is 2, and RANK is not set", False),
+        ([], {"WORLD_SIZE": "2", "RANK": "2"}, 2, "RANK is `2`", False),
+        ([], {"WORLD_SIZE": "2", "RANK": "1"}, 2, "MASTER_ADDR is not set", False),
         ([], {"STOKER_DEVICE": "tpu"}, 2, "STOKER_DEVICE is `tpu`", False),
         ([], {"OMP_NUM_THREADS": "0"}, 2, "OMP_NUM_THREADS is `0`", False),
         (

@@ -126,6 +126,25 @@ TEST_F(Training, ValidationPredictsEachTokenButTheFirstOnce) {
   }
 }
 
+TEST_F(Training, T1_TheRanksTogetherPredictEachValidationTokenOnce) {
+  Write("text.txt", RandomText(100));
+  for (const int size : {2, 10, 100}) {
+    const std::string held_out = RandomText(size);
+    Write("held.txt", held_out);
+    const v1::JobSpec job = SampleJob({"train.data.validation=held.txt"});
+    std::string predicted;
+    Batch one_row({memory_.data(), 2 * 8});
+    for (int64_t first = 0; first < 100; first += 3) {
+      for (const int rank : {0, 1, 2}) {
+        const auto dataset = Dataset::Open(job.train(), folder_.path(), rank, 3).value();
+        dataset->FillValidation(first, dataset->validation_windows(), one_row);
+        predicted += TextOf(one_row.targets);
+      }
+    }
+    EXPECT_EQ(predicted, held_out.substr(1));
+  }
+}
+
 TEST_F(Training, AStepAllocatesNothing) {
   Write("text.txt", absl::StrReplaceAll(RandomText(1000), {{"\n", "\r\n"}}));
   for (const std::string family : {"gpt2", "llama"}) {
@@ -135,7 +154,8 @@ TEST_F(Training, AStepAllocatesNothing) {
                                          "train.eval_every=999", "train.micro_batch_size=3"});
       const int64_t before = allocations;
       const Places places{out.path() / "checkpoints", out.path() / "model", out.path() / "metrics"};
-      EXPECT_EQ(Train(job, folder_.path(), places).value(), Outcome::kFinished);
+      const auto alone = kernels::Gang::Join({}, nullptr).value();
+      EXPECT_EQ(Train(job, folder_.path(), places, *alone).value(), Outcome::kFinished);
       return allocations - before;
     };
     const int64_t in_short_run = allocations_in_run("100");
@@ -158,11 +178,40 @@ TEST(Schedule, WarmsUpLinearlyAndDecaysToTheMinimum) {
   EXPECT_DOUBLE_EQ(LearningRate(settings, 55), 0.55);
 }
 
-TEST(AutomaticInterval, IsAHundredTimesWhatASaveTakesFromTraining) {
-  const Saver::Cost cost{.stall = Seconds(2), .cpu_time = Seconds(5)};
-  EXPECT_EQ(AutomaticInterval(cost, /*on_gpu=*/true).count(), 200);
-  EXPECT_EQ(AutomaticInterval(cost, /*on_gpu=*/false).count(), 700);
-  EXPECT_EQ(AutomaticInterval({}, /*on_gpu=*/false).count(), 60);
+// Ten hours of one-second steps under `every: auto`. Returns when each save began.
+std::vector<double> AutomaticSaves(const Saver::Cost& cost, double taken, bool on_gpu) {
+  const auto at = [](double seconds) {
+    return Clock::time_point(std::chrono::duration_cast<Clock::duration>(Seconds(seconds)));
+  };
+  SaveSchedule schedule({}, {.share_elements = 124'000'000, .on_gpu = on_gpu}, at(0));
+  std::vector<double> saves;
+  for (double now = 0; now < 36'000;) {
+    now += 1;
+    EXPECT_FALSE(schedule.IsDue(1, at(now), /*last_cost=*/std::nullopt));
+    if (!schedule.IsDue(1, at(now), saves.empty() ? Saver::Cost{} : cost)) continue;
+    schedule.Began(at(saves.emplace_back(now)));
+    now += taken;
+  }
+  return saves;
+}
+
+TEST(AutomaticSaves, ComeAsOftenAsCostsUnderOnePercentAndAtMostOnceAMinute) {
+  for (const bool on_gpu : {false, true}) {
+    for (const double stall : {0.0, 2.0, 40.0}) {
+      const double cpu_time = 2.5;
+      const double taken = on_gpu ? stall : stall + cpu_time;
+      const auto saves = AutomaticSaves({Seconds(stall), Seconds(cpu_time)}, taken, on_gpu);
+      ASSERT_GT(saves.size(), 2);
+      // The first is a guess from the size, which holds for a save that does not stall.
+      EXPECT_TRUE(stall > 0 || taken < 0.01 * saves[0]);
+      for (size_t i = 1; i < saves.size(); ++i) {
+        const double interval = saves[i] - saves[i - 1];
+        EXPECT_LT(taken, 0.01 * interval);
+        EXPECT_GE(interval, 60);
+        EXPECT_LE(interval, std::max(61.0, 102 * taken));
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -6,21 +6,29 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <sstream>
 
+#include "kernels/collectives/group.h"
 #include "libs/base/status.h"
 #include "libs/base/text.h"
 #include "libs/base/units.h"
+#include "libs/plan/share.h"
 #include "workers/trainer/checkpoint/safetensors.h"
 
 namespace stoker::trainer {
 namespace {
 
 constexpr char kManifestFile[] = "manifest.json";
-constexpr std::array kStates = {"weights", "first_moment", "second_moment"};
 
-std::string FileOf(const std::string& state) { return state + ".safetensors"; }
+// The shard of one state that a rank writes, before it is measured.
+Shard DescribeShard(const std::string& state, std::span<const plan::Rows> rows, int rank,
+                    int ranks) {
+  const std::string part = ranks == 1 ? "" : fmt::format("-{:05}-of-{:05}", rank + 1, ranks);
+  Shard shard{.file = state + part + ".safetensors", .state = state};
+  for (const plan::Rows& some : rows) shard.first_rows[some.part.name] = some.first_row;
+  return shard;
+}
 
 class Checksum {
  public:
@@ -59,30 +67,68 @@ absl::Status VerifyShard(const Path& folder, const Shard& shard) {
   return Damaged("{} does not match its checksum", shard.file);
 }
 
-}  // namespace
-
-absl::Status WriteCheckpoint(Disk& disk, const Path& folder, Manifest manifest,
-                             std::span<const float> state) {
-  if (!std::ranges::all_of(state, [](float value) { return std::isfinite(value); })) {
+// Returns the size and the checksum of each of the rank's shards, as text.
+absl::StatusOr<std::string> WriteOwnShards(Disk& disk, const kernels::Group::Member& self,
+                                           const Path& folder, const Manifest& manifest,
+                                           std::span<const float> values) {
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
     return Refused(
         "step {} left weights that are not finite, so it was not saved\n"
         "hint: lower `train.optimizer.learning_rate`",
         manifest.step);
   }
   const plan::ParameterTable table = plan::ListParameters(manifest.decoder);
-  manifest.shards.clear();
-  for (const char* name : kStates) {
-    const SafetensorsImage image(table.parameters, state.first(table.elements));
-    state = state.subspan(table.elements);
-    Shard& shard = manifest.shards.emplace_back(Shard{.file = FileOf(name), .state = name});
-    Checksum checksum;
-    for (const std::string_view piece : image.pieces()) {
-      checksum.Add(piece);
-      shard.bytes += std::ssize(piece);
+  const plan::Share share = plan::ShareOf(table, self.rank, self.size);
+  const std::vector<plan::Rows> rows = plan::RowsIn(table, share);
+  std::vector<plan::Parameter> parts(rows.size());
+  std::ranges::transform(rows, parts.begin(), &plan::Rows::part);
+  const std::string header = SafetensorsHeader(parts);
+
+  std::string measures;
+  for (const char* state : kStates) {
+    std::vector<std::string_view> pieces = {header};
+    for (const plan::Parameter& part : parts) {
+      pieces.push_back(BytesOf(values.subspan(part.offset, part.elements())));
     }
-    shard.checksum = checksum.value();
-    RETURN_IF_ERROR(WriteAndSync(disk, folder / shard.file, image.pieces()));
+    values = values.subspan(share.elements);
+    Checksum checksum;
+    size_t bytes = 0;
+    for (const std::string_view piece : pieces) {
+      checksum.Add(piece);
+      bytes += piece.size();
+    }
+    measures += fmt::format("{} {} ", bytes, checksum.value());
+    RETURN_IF_ERROR(
+        WriteAndSync(disk, folder / DescribeShard(state, rows, self.rank, self.size).file, pieces));
   }
+  return measures;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Shard>> WriteShards(Disk& disk, kernels::Group& group,
+                                               const Path& folder, const Manifest& manifest,
+                                               std::span<const float> share) {
+  const absl::StatusOr<std::string> own =
+      WriteOwnShards(disk, group.self(), folder, manifest, share);
+  RETURN_IF_ERROR(kernels::Agree(group, own.status()));
+  ASSIGN_OR_RETURN(const std::vector<std::string> all, group.Gather(*own));
+
+  const plan::ParameterTable table = plan::ListParameters(manifest.decoder);
+  const int ranks = group.self().size;
+  std::vector<Shard> shards;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::vector<plan::Rows> rows = plan::RowsIn(table, plan::ShareOf(table, rank, ranks));
+    std::istringstream measures(all[rank]);
+    for (const char* state : kStates) {
+      Shard& shard = shards.emplace_back(DescribeShard(state, rows, rank, ranks));
+      measures >> shard.bytes >> shard.checksum;
+    }
+  }
+  return shards;
+}
+
+absl::Status WriteManifest(Disk& disk, const Path& folder, const Manifest& manifest) {
   const std::string text = FormatManifest(manifest);
   RETURN_IF_ERROR(WriteAndSync(disk, folder / kManifestFile, {{text}}));
   return disk.Sync(folder);
@@ -99,22 +145,9 @@ absl::StatusOr<Checkpoint> VerifyCheckpoint(const Path& folder) {
   return Checkpoint{folder, *std::move(manifest)};
 }
 
-absl::Status ReadState(const Checkpoint& checkpoint, std::span<float> state) {
-  const auto& [folder, manifest] = checkpoint;
-  const plan::ParameterTable table = plan::ListParameters(manifest.decoder);
-  std::ranges::fill(state, 0.0F);
-  for (int index = 0; !state.empty(); ++index, state = state.subspan(table.elements)) {
-    const auto shard = std::ranges::find(manifest.shards, kStates.at(index), &Shard::state);
-    if (shard == manifest.shards.end()) {
-      return Damaged("{} has no shard of `{}`", folder.string(), kStates.at(index));
-    }
-    RETURN_IF_ERROR(ReadSafetensors(folder / shard->file, table.parameters, state));
-  }
-  return absl::OkStatus();
-}
-
 bool LooksLikeCheckpoint(const Path& folder) {
-  return Exists(folder / kManifestFile) || Exists(folder / FileOf(kStates[0]));
+  return Exists(folder / kManifestFile) ||
+         Exists(folder / DescribeShard(kStates[0], {}, 0, 1).file);
 }
 
 }  // namespace stoker::trainer

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "kernels/collectives/collectives.h"
 #include "libs/base/file.h"
 #include "workers/trainer/checkpoint/disk.h"
 #include "workers/trainer/checkpoint/manifest.h"
@@ -12,22 +14,26 @@
 
 namespace stoker::trainer {
 
+inline constexpr std::array kStates = {"weights", "first_moment", "second_moment"};
+
 // One whose files have all matched their checksums.
 struct Checkpoint {
   Path folder;
   Manifest manifest;
 };
 
-// Fills an empty folder with the shards and then the manifest, all synced. A state that is not
-// finite is Refused.
-absl::Status WriteCheckpoint(Disk& disk, const Path& folder, Manifest manifest,
-                             std::span<const float> state);
+// Every rank calls this together, with its share of each part of the state. It writes and syncs the
+// rank's shards, and returns those of all the ranks. A failure, such as a state that is not finite,
+// is every rank's.
+absl::StatusOr<std::vector<Shard>> WriteShards(Disk& disk, kernels::Group& group,
+                                               const Path& folder, const Manifest& manifest,
+                                               std::span<const float> share);
+
+// Completes the folder, and syncs it.
+absl::Status WriteManifest(Disk& disk, const Path& folder, const Manifest& manifest);
 
 // Damaged where a file is missing or is not what was written.
 absl::StatusOr<Checkpoint> VerifyCheckpoint(const Path& folder);
-
-// `state` may have room for just the weights.
-absl::Status ReadState(const Checkpoint& checkpoint, std::span<float> state);
 
 // Whether the folder has any of a checkpoint's files.
 bool LooksLikeCheckpoint(const Path& folder);

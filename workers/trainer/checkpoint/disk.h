@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <span>
 #include <string_view>
 
@@ -8,9 +9,11 @@
 
 namespace stoker::trainer {
 
+inline bool MeansFullDisk(int error) { return error == ENOSPC || error == EDQUOT; }
+
 // Every change that saving makes to the file system. None lasts through a power cut before a Sync
 // of the file, for its contents, and of its folder, for its name. Tests override these to cut the
-// power at each point.
+// power at each point. A full disk is ResourceExhausted.
 class Disk {
  public:
   virtual ~Disk() = default;

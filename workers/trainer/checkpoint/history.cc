@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <functional>
 
+#include "kernels/collectives/group.h"
 #include "libs/base/status.h"
 
 namespace stoker::trainer {
@@ -61,6 +62,7 @@ absl::StatusOr<Newest> FindNewestCheckpoint(const Path& folder) {
 }
 
 absl::Status History::Tidy(std::span<const PassedOver> damaged) {
+  if (!options_.is_keeper) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<int64_t> steps, ListSteps(folder_, kPartial));
   for (const int64_t step : steps) {
     RETURN_IF_ERROR(disk_.Remove(folder_ / (CheckpointName(step) + kPartial)));
@@ -73,28 +75,45 @@ absl::Status History::Tidy(std::span<const PassedOver> damaged) {
   return disk_.Sync(folder_);
 }
 
-absl::Status History::Add(const Manifest& manifest, std::span<const float> state) {
+absl::Status History::Add(Manifest manifest, std::span<const float> share) {
   const Path complete = folder_ / CheckpointName(manifest.step);
   const Path partial = WithSuffix(complete, kPartial);
-  RETURN_IF_ERROR(disk_.MakeFolder(partial));
-  if (absl::Status written = WriteCheckpoint(disk_, partial, manifest, state); !written.ok()) {
-    disk_.Remove(partial).IgnoreError();  // It may be what filled the disk.
-    return written;
-  }
-  RETURN_IF_ERROR(disk_.Rename(partial, complete));
-  return disk_.Sync(folder_);
+  absl::Status added = [&] {
+    RETURN_IF_ERROR(OnKeepers([&] { return disk_.MakeFolder(partial); }));
+    ASSIGN_OR_RETURN(manifest.shards, WriteShards(disk_, group_, partial, manifest, share));
+    return OnKeepers([&] {
+      RETURN_IF_ERROR(WriteManifest(disk_, partial, manifest));
+      RETURN_IF_ERROR(disk_.Rename(partial, complete));
+      return disk_.Sync(folder_);
+    });
+  }();
+  if (added.ok() || !options_.is_keeper) return added;
+
+  disk_.Remove(partial).IgnoreError();  // It may be what filled the disk.
+  // Where only another node's disk was full, training goes on, and this must not count as kept.
+  if (absl::IsResourceExhausted(added) && Exists(complete)) RETURN_IF_ERROR(Delete(complete));
+  return added;
 }
 
 absl::Status History::Prune() {
+  RETURN_IF_ERROR(group_.Gather(""));
+  if (!options_.is_keeper) return absl::OkStatus();
   ASSIGN_OR_RETURN(std::vector<int64_t> steps, ListSteps(folder_));
-  for (; std::ssize(steps) > keep_; steps.pop_back()) {
-    // It loses its name first, so that nobody finds a checkpoint with some files gone.
-    const Path old = folder_ / CheckpointName(steps.back());
-    RETURN_IF_ERROR(disk_.Rename(old, WithSuffix(old, kPartial)));
-    RETURN_IF_ERROR(disk_.Sync(folder_));
-    RETURN_IF_ERROR(disk_.Remove(WithSuffix(old, kPartial)));
+  for (; std::ssize(steps) > options_.keep; steps.pop_back()) {
+    RETURN_IF_ERROR(Delete(folder_ / CheckpointName(steps.back())));
   }
   return absl::OkStatus();
+}
+
+absl::Status History::OnKeepers(absl::FunctionRef<absl::Status()> change) {
+  return kernels::Agree(group_, options_.is_keeper ? change() : absl::OkStatus());
+}
+
+absl::Status History::Delete(const Path& checkpoint) {
+  // It loses its name first, so that nobody finds a checkpoint with some files gone.
+  RETURN_IF_ERROR(disk_.Rename(checkpoint, WithSuffix(checkpoint, kPartial)));
+  RETURN_IF_ERROR(disk_.Sync(folder_));
+  return disk_.Remove(WithSuffix(checkpoint, kPartial));
 }
 
 }  // namespace stoker::trainer

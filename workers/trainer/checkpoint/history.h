@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "workers/trainer/checkpoint/checkpoint.h"
 
 namespace stoker::trainer {
@@ -26,24 +27,38 @@ struct Newest {
 // The newest of the folder's checkpoints that verifies. Damaged where it has some and none does.
 absl::StatusOr<Newest> FindNewestCheckpoint(const Path& folder);
 
-// The only writer of a folder of checkpoints. Whenever the power fails, each `step-N` in it is
-// complete, and the newest one that Add has returned for is there. Files never change once written.
+// One rank's part in writing a folder of checkpoints. Each rank writes its own shards, and the
+// folder's keeper does the rest. Whenever the power fails, each `step-N` in it has the manifest and
+// the shards of all the ranks that share the folder, and the newest one that Add has returned for
+// is there. Files never change once written.
 class History {
  public:
-  History(Disk& disk, Path folder, int keep)
-      : disk_(disk), folder_(std::move(folder)), keep_(keep) {}
+  struct Options {
+    int keep = 1;
+    bool is_keeper = true;
+  };
+
+  History(Disk& disk, kernels::Group& group, Path folder, Options options)
+      : disk_(disk), group_(group), folder_(std::move(folder)), options_(options) {}
 
   // Removes what a crash left half written or half deleted, and renames the damaged checkpoints to
   // `step-N.damaged`, so that they neither count as kept nor block their steps.
   absl::Status Tidy(std::span<const PassedOver> damaged);
-  absl::Status Add(const Manifest& manifest, std::span<const float> state);
-  // Deletes all but the newest `keep`.
+
+  // Every rank calls these together. Add succeeds on all or on none.
+  absl::Status Add(Manifest manifest, std::span<const float> share);
+  // Deletes all but the newest `keep`, once every rank has come.
   absl::Status Prune();
 
  private:
+  // Does `change` on the keepers, and tells every rank how that went.
+  absl::Status OnKeepers(absl::FunctionRef<absl::Status()> change);
+  absl::Status Delete(const Path& checkpoint);
+
   Disk& disk_;
+  kernels::Group& group_;
   Path folder_;
-  int keep_;
+  Options options_;
 };
 
 }  // namespace stoker::trainer

@@ -1,11 +1,13 @@
 #include "workers/trainer/checkpoint/hugging_face.h"
 
+#include <fcntl.h>
+
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "libs/base/status.h"
 #include "libs/base/units.h"
 #include "workers/trainer/checkpoint/byte_tokenizer.h"
-#include "workers/trainer/checkpoint/disk.h"
 #include "workers/trainer/checkpoint/hugging_face_tensors.h"
 #include "workers/trainer/checkpoint/safetensors.h"
 #include "workers/trainer/checkpoint/stored_decoder.h"
@@ -103,16 +105,21 @@ absl::StatusOr<Decoder> DecoderOf(Json config) {
   return decoder;
 }
 
-absl::Status Replace(const Path& file, std::span<const std::string_view> pieces) {
-  const Path partial = file.string() + ".partial";
-  Disk disk;
-  RETURN_IF_ERROR(disk.Remove(partial));
-  RETURN_IF_ERROR(disk.Write(partial, pieces));
-  RETURN_IF_ERROR(disk.Sync(partial));
-  return RenameDurably(partial, file);
+absl::Status ReplaceWeights(const Path& path, const Decoder& decoder, FlatReader weights,
+                            std::span<float> scratch) {
+  const Path partial = path.string() + ".partial";
+  ASSIGN_OR_RETURN(const File file, File::Open(partial, O_WRONLY | O_CREAT | O_TRUNC));
+  RETURN_IF_ERROR(WriteHuggingFaceTensors(file, decoder, weights, scratch));
+  RETURN_IF_ERROR(file.Sync());
+  return RenameDurably(partial, path);
 }
 
 }  // namespace
+
+absl::Status HostModel::operator()(int64_t first, std::span<float> into) const {
+  std::copy_n(weights.begin() + first, into.size(), into.begin());
+  return absl::OkStatus();
+}
 
 absl::Status PrepareExportFolder(const Path& folder) {
   if (LooksLikeHuggingFace(folder) && !ReadOwnConfig(folder).ok()) {
@@ -122,8 +129,8 @@ absl::Status PrepareExportFolder(const Path& folder) {
   return MakeFolders(folder);
 }
 
-absl::Status WriteHuggingFace(HostModel model, const Path& folder) {
-  auto& [decoder, weights] = model;
+absl::Status WriteHuggingFace(const Decoder& decoder, FlatReader weights, const Path& folder,
+                              std::span<float> scratch) {
   RETURN_IF_ERROR(PrepareExportFolder(folder));
   const Json tokenizer_config = {{"tokenizer_class", "PreTrainedTokenizerFast"},
                                  {"model_input_names", {"input_ids", "attention_mask"}},
@@ -137,11 +144,9 @@ absl::Status WriteHuggingFace(HostModel model, const Path& folder) {
            {"generation_config.json", NoSpecialTokens().dump(2) + "\n"},
            {"tokenizer_config.json", tokenizer_config.dump(2) + "\n"},
            {"tokenizer.json", ByteTokenizerJson()}}) {
-    RETURN_IF_ERROR(Replace(folder / name, {{text}}));
+    RETURN_IF_ERROR(ReplaceFile(folder / name, text));
   }
-  ToHuggingFaceOrder(decoder, weights);
-  return Replace(folder / kWeightsFile,
-                 SafetensorsImage(HuggingFaceTensors(decoder), weights).pieces());
+  return ReplaceWeights(folder / kWeightsFile, decoder, weights, scratch);
 }
 
 absl::StatusOr<HostModel> ReadHuggingFace(const Path& folder) {

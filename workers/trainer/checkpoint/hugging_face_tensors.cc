@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_split.h"
+#include "libs/base/status.h"
 
 namespace stoker::trainer {
 namespace {
@@ -58,24 +59,21 @@ bool IsTransposed(const Decoder& decoder, const Parameter& parameter) {
          parameter.name.starts_with("blocks.");
 }
 
-// `row_axis` is the axis of our shape that the matrices' rows now run along.
-void Transpose(const Decoder& decoder, std::span<float> weights, int row_axis) {
-  constexpr int64_t kBand = 16;  // Rows at a time, so that each cache line is written once.
-  std::vector<float> before;
-  for (const Parameter& parameter : plan::ListParameters(decoder).parameters) {
-    if (!IsTransposed(decoder, parameter)) continue;
-    const int64_t rows = parameter.shape[row_axis];
-    const int64_t columns = parameter.shape[1 - row_axis];
-    const std::span<float> matrix = weights.subspan(parameter.offset, parameter.elements());
-    before.assign(matrix.begin(), matrix.end());
-    for (int64_t band = 0; band < rows; band += kBand) {
-      for (int64_t column = 0; column < columns; ++column) {
-        for (int64_t row = band; row < std::min(rows, band + kBand); ++row) {
-          matrix[column * rows + row] = before[row * columns + column];
-        }
-      }
+// Passes on the transpose of a matrix, a band of its rows at a time.
+absl::Status Transpose(std::span<const float> matrix, int64_t columns,
+                       absl::FunctionRef<absl::Status(std::span<const float>)> take) {
+  constexpr int64_t kBand = 16;  // So that each cache line is read once.
+  const int64_t rows = std::ssize(matrix) / columns;
+  std::vector<float> band;
+  for (int64_t first = 0; first < columns; first += kBand) {
+    const int64_t count = std::min(kBand, columns - first);
+    band.resize(count * rows);
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < count; ++i) band[i * rows + row] = matrix[row * columns + first + i];
     }
+    RETURN_IF_ERROR(take(band));
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -100,12 +98,35 @@ std::vector<Parameter> HuggingFaceTensors(const Decoder& decoder) {
   return tensors;
 }
 
-void ToHuggingFaceOrder(const Decoder& decoder, std::span<float> weights) {
-  Transpose(decoder, weights, /*row_axis=*/0);
+absl::Status WriteHuggingFaceTensors(const File& file, const Decoder& decoder, FlatReader weights,
+                                     std::span<float> scratch) {
+  constexpr int64_t kPiece = 1 << 18;
+  const auto write = [&](std::span<const float> values) { return file.Write(BytesOf(values)); };
+  RETURN_IF_ERROR(file.Write(SafetensorsHeader(HuggingFaceTensors(decoder))));
+  std::vector<float> larger;
+  for (const Parameter& ours : plan::ListParameters(decoder).parameters) {
+    const bool transposed = IsTransposed(decoder, ours);
+    const int64_t most = transposed ? ours.elements() : std::min(kPiece, ours.elements());
+    if (std::ssize(scratch) < most) scratch = larger = std::vector<float>(most);
+    for (int64_t done = 0; done < ours.elements(); done += most) {
+      const std::span<float> piece = scratch.first(std::min(most, ours.elements() - done));
+      RETURN_IF_ERROR(weights(ours.offset + done, piece));
+      RETURN_IF_ERROR(transposed ? Transpose(piece, ours.width(), write) : write(piece));
+    }
+  }
+  return absl::OkStatus();
 }
 
 void FromHuggingFaceOrder(const Decoder& decoder, std::span<float> weights) {
-  Transpose(decoder, weights, /*row_axis=*/1);
+  for (const Parameter& ours : plan::ListParameters(decoder).parameters) {
+    if (!IsTransposed(decoder, ours)) continue;
+    auto next = weights.begin() + ours.offset;
+    const std::vector<float> theirs(next, next + ours.elements());
+    Transpose(theirs, ours.shape[0], [&](std::span<const float> band) {
+      next = std::ranges::copy(band, next).out;
+      return absl::OkStatus();
+    }).IgnoreError();
+  }
 }
 
 }  // namespace stoker::trainer

@@ -30,11 +30,14 @@ std::string FirstLine(std::string_view rest) {
   return fmt::format("{{\"xxh3\": \"{:016x}\",\n", XXH3_64bits(rest.data(), rest.size()));
 }
 
-// Where each of a shard's tensors lies in the whole one. With one replica, it is the whole one.
-Json PlacesOfTensors(const plan::Decoder& decoder) {
-  Json places;
-  for (const auto& [name, shape, offset] : plan::ListParameters(decoder).parameters) {
-    places[name] = {{"whole_shape", shape}, {"start", std::vector<int64_t>(shape.size())}};
+// Where each of a shard's tensors lies in the whole one.
+Json PlacesOfTensors(const plan::ParameterTable& table, const Shard& shard) {
+  Json places = Json::object();
+  for (const auto& [name, shape, offset] : table.parameters) {
+    if (!shard.first_rows.contains(name)) continue;
+    std::vector<int64_t> start(shape.size());
+    start[0] = shard.first_rows.at(name);
+    places[name] = {{"whole_shape", shape}, {"start", start}};
   }
   return places;
 }
@@ -49,6 +52,7 @@ absl::StatusOr<Manifest> FromJson(const Json& json) {
       .step = json.at("step"),
       .samples = json.at("samples").get<Settings>(),
       .schedule = json.at("schedule").get<Settings>(),
+      .replicas = json.value("replicas", 1),
       .micro_batch_size = json.at("micro_batch_size"),
       .precision = json.at("precision") == "bf16" ? plan::Element::kBF16 : plan::Element::kF32,
       .validation_pending = json.at("validation_pending")};
@@ -61,6 +65,9 @@ absl::StatusOr<Manifest> FromJson(const Json& json) {
          .state = shard.at("state"),
          .bytes = shard.at("bytes"),
          .checksum = std::stoull(shard.at("xxh3").get<std::string>(), nullptr, 16)});
+    for (const auto& [name, place] : shard.at("tensors").items()) {
+      manifest.shards.back().first_rows[name] = place.at("start").at(0);
+    }
   }
   return manifest;
 }
@@ -73,17 +80,18 @@ std::string FormatManifest(const Manifest& manifest) {
                {"model", {{"family", NameOf(manifest.decoder.family)}}},
                {"samples", manifest.samples},
                {"schedule", manifest.schedule},
+               {"replicas", manifest.replicas},
                {"micro_batch_size", manifest.micro_batch_size},
                {"precision", manifest.precision == plan::Element::kBF16 ? "bf16" : "fp32"},
                {"validation_pending", manifest.validation_pending}};
   for (const auto& [key, size] : kSizes) json["model"][key] = manifest.decoder.*size;
-  const Json places = PlacesOfTensors(manifest.decoder);
+  const plan::ParameterTable table = plan::ListParameters(manifest.decoder);
   for (const Shard& shard : manifest.shards) {
     json["shards"].push_back({{"file", shard.file},
                               {"state", shard.state},
                               {"bytes", shard.bytes},
                               {"xxh3", fmt::format("{:016x}", shard.checksum)},
-                              {"tensors", places}});
+                              {"tensors", PlacesOfTensors(table, shard)}});
   }
   const std::string rest = json.dump().substr(1) + "\n";
   return FirstLine(rest) + rest;

@@ -21,6 +21,7 @@ struct Shard {
   std::string state;  // "weights", "first_moment" or "second_moment".
   int64_t bytes = 0;
   uint64_t checksum = 0;
+  std::map<std::string, int64_t> first_rows;  // Where in each whole tensor its part starts.
 };
 
 struct Manifest {
@@ -28,6 +29,7 @@ struct Manifest {
   plan::Decoder decoder;
   Settings samples;   // What decides the samples. A run that resumes must agree.
   Settings schedule;  // The run's length and the optimizer's settings, which may change.
+  int64_t replicas = 1;
   // What `auto` came to.
   int64_t micro_batch_size = 0;
   plan::Element precision = plan::Element::kF32;

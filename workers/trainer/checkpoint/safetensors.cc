@@ -18,58 +18,63 @@ using Json = nlohmann::json;
 constexpr int64_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMostHeaderBytes = 100'000'000;
 
-int64_t BytesOf(const plan::Parameter& tensor) {
-  return tensor.elements() * int64_t{sizeof(float)};
-}
-
-Json EntryOf(const plan::Parameter& tensor, int64_t first_byte) {
-  return {{"dtype", "F32"},
-          {"shape", tensor.shape},
-          {"data_offsets", {first_byte, first_byte + BytesOf(tensor)}}};
-}
-
 }  // namespace
 
-SafetensorsImage::SafetensorsImage(std::span<const plan::Parameter> tensors,
-                                   std::span<const float> flat) {
+std::string SafetensorsHeader(std::span<const plan::Parameter> tensors) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};
-  int64_t bytes = 0;
-  pieces_.emplace_back();
+  int64_t first = 0;
   for (const plan::Parameter& tensor : tensors) {
-    header[tensor.name] = EntryOf(tensor, bytes);
-    pieces_.emplace_back(reinterpret_cast<const char*>(&flat[tensor.offset]), BytesOf(tensor));
-    bytes += BytesOf(tensor);
+    const int64_t end = first + tensor.elements() * int64_t{sizeof(float)};
+    header[tensor.name] = {
+        {"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {first, end}}};
+    first = end;
   }
   std::string text = header.dump();
   text.append(-text.size() % 8, ' ');  // Aligns the tensors.
   const uint64_t length = text.size();
-  header_ = std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
-  pieces_.front() = header_;
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
 }
 
-absl::Status ReadSafetensors(const Path& path, std::span<const plan::Parameter> tensors,
-                             std::span<float> flat) {
+absl::StatusOr<std::map<std::string, StoredTensor>> ListSafetensors(const Path& path) {
   ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
   ASSIGN_OR_RETURN(const int64_t size, file.Size());
   uint64_t length = 0;
   RETURN_IF_ERROR(file.ReadAt(0, {reinterpret_cast<char*>(&length), kLengthBytes}));
   ASSIGN_OR_RETURN(const std::string text,
                    file.ReadAt(kLengthBytes, length <= kMostHeaderBytes ? length : 0));
-  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) return Damaged("{} is not a safetensors file", path.string());
+  std::map<std::string, StoredTensor> tensors;
+  try {
+    for (const auto& [name, entry] : Json::parse(text).get<Json::object_t>()) {
+      if (entry.value("dtype", Json()) != "F32") continue;
+      const int64_t start =
+          std::min<uint64_t>(entry.at("data_offsets").at(0).get<uint64_t>(), size);
+      const auto shape = entry.at("shape").get<std::vector<int64_t>>();
+      if (shape.size() != 1 && shape.size() != 2) continue;
+      tensors[name] = {shape, kLengthBytes + std::ssize(text) + start};
+    }
+  } catch (const Json::exception&) {
+    return Damaged("{} is not a safetensors file", path.string());
+  }
+  return tensors;
+}
 
+absl::Status ReadFloats(const Path& path, int64_t first_byte, std::span<float> into) {
+  ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  const std::span bytes(reinterpret_cast<char*>(into.data()), into.size_bytes());
+  ASSIGN_OR_RETURN(const int64_t read, file.ReadAt(first_byte, bytes));
+  return read == std::ssize(bytes) ? absl::OkStatus() : Damaged("{} is cut short", path.string());
+}
+
+absl::Status ReadSafetensors(const Path& path, std::span<const plan::Parameter> tensors,
+                             std::span<float> flat) {
+  ASSIGN_OR_RETURN(auto stored, ListSafetensors(path));
   for (const plan::Parameter& tensor : tensors) {
-    const Json& entry = header[tensor.name];
-    const Json::json_pointer start("/data_offsets/0");
-    const bool placed = entry.contains(start) && entry[start].is_number_unsigned();
-    const int64_t first_byte = placed ? std::min<uint64_t>(entry[start].get<uint64_t>(), size) : 0;
-    if (entry != EntryOf(tensor, first_byte)) {
+    const auto& [shape, first_byte] = stored[tensor.name];
+    if (shape != tensor.shape) {
       return Damaged("{} has no fp32 tensor `{}` of shape {}", path.string(), tensor.name,
                      Json(tensor.shape).dump());
     }
-    const std::span<char> into(reinterpret_cast<char*>(&flat[tensor.offset]), BytesOf(tensor));
-    ASSIGN_OR_RETURN(const int64_t read, file.ReadAt(kLengthBytes + length + first_byte, into));
-    if (read < BytesOf(tensor)) return Damaged("{} is cut short", path.string());
+    RETURN_IF_ERROR(ReadFloats(path, first_byte, flat.subspan(tensor.offset, tensor.elements())));
   }
   return absl::OkStatus();
 }

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
 #include "libs/base/file.h"
 #include "libs/plan/decoder.h"
 
@@ -14,19 +16,26 @@
 
 namespace stoker::trainer {
 
-// The bytes of a file, without a copy of the tensors. `flat` must outlive it.
-class SafetensorsImage {
- public:
-  SafetensorsImage(std::span<const plan::Parameter> tensors, std::span<const float> flat);
-  SafetensorsImage(const SafetensorsImage&) = delete;
-  SafetensorsImage& operator=(const SafetensorsImage&) = delete;
+// Fills `into` from a flat vector that need not be in memory, from its element `first` on.
+using FlatReader = absl::FunctionRef<absl::Status(int64_t first, std::span<float> into)>;
 
-  std::span<const std::string_view> pieces() const { return pieces_; }
+inline std::string_view BytesOf(std::span<const float> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
 
- private:
-  std::string header_;
-  std::vector<std::string_view> pieces_;
+// A file is this and then the tensors' bytes, in the same order and with no gaps.
+std::string SafetensorsHeader(std::span<const plan::Parameter> tensors);
+
+struct StoredTensor {
+  std::vector<int64_t> shape;
+  int64_t first_byte = 0;  // In the file.
 };
+
+// The file's fp32 vectors and matrices, by name.
+absl::StatusOr<std::map<std::string, StoredTensor>> ListSafetensors(const Path& path);
+
+// Damaged where the file ends first.
+absl::Status ReadFloats(const Path& path, int64_t first_byte, std::span<float> into);
 
 // Reads `tensors` into `flat`. A file that lacks one, or has it in another shape, is Damaged.
 absl::Status ReadSafetensors(const Path& path, std::span<const plan::Parameter> tensors,

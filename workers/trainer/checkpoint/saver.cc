@@ -15,19 +15,21 @@ Seconds CpuTimeOfThisThread() {
 
 }  // namespace
 
-absl::Status Saver::Start(Manifest manifest) {
+absl::Status Saver::Start(Manifest manifest, Occasion occasion) {
   RETURN_IF_ERROR(Finish());
+  const Clock::time_point start = Clock::now();
   if (thread_.joinable()) thread_.join();
+  const std::lock_guard starting(mutex_);
   phase_ = Phase::kStaging;
-  cost_ = {};
-  thread_ = std::jthread([this, manifest = std::move(manifest)] {
-    const absl::Status saved = Save(manifest);
+  thread_ = std::jthread([this, occasion, manifest = std::move(manifest)] {
+    const absl::Status saved = Save(manifest, occasion);
     const std::lock_guard lock(mutex_);
     failure_ = saved;
     cost_.cpu_time = CpuTimeOfThisThread();
     phase_ = Phase::kIdle;
     advanced_.notify_one();
   });
+  cost_ = {.stall = Clock::now() - start};
   return absl::OkStatus();
 }
 
@@ -36,14 +38,19 @@ std::optional<Saver::Cost> Saver::LastCost() {
   return phase_ == Phase::kIdle ? std::optional(cost_) : std::nullopt;
 }
 
-absl::Status Saver::Save(const Manifest& manifest) {
-  ASSIGN_OR_RETURN(const std::span<const float> state, hooks_.stage());
+absl::Status Saver::Save(const Manifest& manifest, Occasion occasion) {
+  ASSIGN_OR_RETURN(const std::span<const float> share, hooks_.stage());
   std::unique_lock lock(mutex_);
   phase_ = Phase::kWriting;
   advanced_.notify_one();
   lock.unlock();
 
-  RETURN_IF_ERROR(history_.Add(manifest, state));
+  const absl::Status added = history_.Add(manifest, share);
+  if (occasion == Occasion::kPeriodic && absl::IsResourceExhausted(added)) {
+    hooks_.skip(manifest.step, added);
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(added);
 
   lock.lock();
   const Seconds stall = cost_.stall + (waiting_since_ ? Clock::now() - *waiting_since_ : Seconds());

@@ -44,8 +44,14 @@ Batch::Batch(std::span<int32_t> memory)
   scratch.reserve(plan::kMostPieceBytes);
 }
 
+void Batch::Clear() {
+  sequences = counted = 0;
+  std::ranges::fill(tokens, 0);
+  std::ranges::fill(targets, kernels::kNoTarget);
+}
+
 absl::StatusOr<std::unique_ptr<Dataset>> Dataset::Open(const v1::TrainSpec& train,
-                                                       const Path& folder) {
+                                                       const Path& folder, int rank, int ranks) {
   // The quick check comes first, so that a mistake in the last file costs no pass over the others.
   RETURN_IF_ERROR(plan::CheckData(train, [&](const std::string& typed) { return folder / typed; }));
   std::unique_ptr<Dataset> dataset(new Dataset);
@@ -56,6 +62,8 @@ absl::StatusOr<std::unique_ptr<Dataset>> Dataset::Open(const v1::TrainSpec& trai
   ASSIGN_OR_RETURN(dataset->split_, plan::SplitData(train, file_tokens));
   dataset->length_ = train.sequence_length();
   dataset->batch_size_ = train.batch_size();
+  dataset->rank_ = rank;
+  dataset->ranks_ = ranks;
   dataset->seed_ = train.seed();
   return dataset;
 }
@@ -69,8 +77,8 @@ int64_t Dataset::StartOfSample(int64_t sample) const {
 }
 
 void Dataset::FillTraining(int64_t step, Batch& batch) const {
-  batch.sequences = batch.counted = 0;
-  for (int64_t row = 0; row < batch_size_; ++row) {
+  batch.Clear();
+  for (int64_t row = rank_; row < batch_size_; row += ranks_) {
     AddSequence(StartOfSample((step - 1) * batch_size_ + row), length_, batch);
   }
 }
@@ -80,10 +88,9 @@ int64_t Dataset::validation_windows() const {
 }
 
 void Dataset::FillValidation(int64_t first, int64_t windows, Batch& batch) const {
-  batch.sequences = batch.counted = 0;
-  std::ranges::fill(batch.tokens, 0);
-  std::ranges::fill(batch.targets, kernels::kNoTarget);
-  for (int64_t number = first; number < std::min(windows, first + batch_size_); ++number) {
+  batch.Clear();
+  const int64_t end = std::min(windows, first + ranks_ * (std::ssize(batch.tokens) / length_));
+  for (int64_t number = first + rank_; number < end; number += ranks_) {
     const auto window = static_cast<int64_t>(__int128{number} * validation_windows() / windows);
     const int64_t remaining = split_.validation_tokens - 1 - window * length_;
     AddSequence(split_.training_tokens + window * length_, std::min(length_, remaining), batch);

@@ -11,10 +11,12 @@
 
 namespace stoker::trainer {
 
-// batch_size sequences on the host, in memory that someone else owns.
+// One rank's sequences on the host, in memory that someone else owns.
 struct Batch {
   // `memory` holds the tokens and then the targets.
   explicit Batch(std::span<int32_t> memory);
+
+  void Clear();
 
   std::span<int32_t> tokens;
   std::span<int32_t> targets;
@@ -23,12 +25,14 @@ struct Batch {
   std::string scratch;    // For whoever fills it.
 };
 
-// Which text each step and each validation reads: a pure function of the job. Thread-safe.
+// Which text each step and each validation reads: a pure function of the job. The ranks take the
+// sequences in turn. Thread-safe.
 class Dataset {
  public:
   // `train` has its defaults filled in. Relative paths start from `folder`.
   static absl::StatusOr<std::unique_ptr<Dataset>> Open(const v1::TrainSpec& train,
-                                                       const Path& folder);
+                                                       const Path& folder, int rank = 0,
+                                                       int ranks = 1);
 
   const plan::DataSplit& split() const { return split_; }
   uint64_t checksum() const { return corpus_.checksum(); }
@@ -41,7 +45,8 @@ class Dataset {
 
   // Consecutive windows that predict each validation token but the first once.
   int64_t validation_windows() const;
-  // Of `windows` that are spread evenly over those, fills in as many as fit, from number `first`.
+  // Of `windows` that are spread evenly over those, the ranks' batches take as many as fit, from
+  // number `first`.
   void FillValidation(int64_t first, int64_t windows, Batch& batch) const;
 
  private:
@@ -54,6 +59,8 @@ class Dataset {
   plan::DataSplit split_;
   int64_t length_ = 0;
   int64_t batch_size_ = 0;
+  int rank_ = 0;
+  int ranks_ = 1;
   uint32_t seed_ = 0;
 };
 

@@ -57,6 +57,9 @@ Model::Model(const plan::Decoder& decoder, ConstTensor weights, Tensor gradients
   for (int64_t layer = 0; layer < decoder.layers; ++layer) {
     blocks_.emplace_back(decoder, named_weights.Block(layer), named_gradients.Block(layer));
   }
+  for (const auto& [name, shape, offset] : table.parameters) {
+    if (name.ends_with(".qkv.weight") || name == "head.weight") block_starts_.push_back(offset);
+  }
 }
 
 void Model::Forward(Ops& ops, ConstTensor tokens, const Activations& a, Tensor caches,
@@ -83,15 +86,19 @@ void Model::Losses(Ops& ops, Tensor losses, ConstTensor targets, const Pass& pas
 }
 
 void Model::Backward(Ops& ops, Tensor losses, ConstTensor tokens, ConstTensor targets, float scale,
-                     const Pass& pass) const {
+                     const Pass& pass, absl::FunctionRef<void(int64_t)> settled) const {
   const auto& [a, d, logits] = pass;
   ops.Loss(losses, d.branch, gradients_.head, logits, a.normed, weights_.head, targets, scale);
+  // A tied head is the token table, whose gradient has more to come at the very end.
+  if (!decoder_.tied_head()) settled(block_starts_.back());
   ops.NormBackward(d.stream, gradients_.final_norm, d.branch, /*d_residual=*/{}, a.blocks.back().y,
                    a.norm_stats, weights_.final_norm, NormOf(decoder_).kind);
   for (int64_t layer = decoder_.layers - 1; layer >= 0; --layer) {
     blocks_[layer].Backward(ops, InputOf(a, layer), a.blocks[layer], {.rotations = rotations_}, d);
+    settled(block_starts_[layer]);
   }
   ops.EmbedBackward(gradients_.tokens, gradients_.positions, d.stream, tokens);
+  settled(0);
 }
 
 absl::Status UploadRotations(Ops& ops, Tensor rotations) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "workers/trainer/model/block.h"
 
@@ -26,9 +27,10 @@ class Model {
   // Each of these follows Forward. `targets` and `losses` are [B, T].
   void Logits(Ops& ops, Tensor logits, const Activations& a) const;
   void Losses(Ops& ops, Tensor losses, ConstTensor targets, const Pass& pass) const;
-  // Also adds the gradient of scale × Σ losses to the weights' gradients.
+  // Also adds the gradient of scale × Σ losses to the weights' gradients. As it goes, it calls
+  // `settled` with the element from which on it is done with the matrices, and at the end with 0.
   void Backward(Ops& ops, Tensor losses, ConstTensor tokens, ConstTensor targets, float scale,
-                const Pass& pass) const;
+                const Pass& pass, absl::FunctionRef<void(int64_t)> settled) const;
 
  private:
   // What lies outside the blocks. A tied head is the token table again.
@@ -43,6 +45,8 @@ class Model {
   Ends<ConstTensor> weights_;
   Ends<Tensor> gradients_;
   std::vector<Block> blocks_;
+  // Where each block's matrices start in the flat vector, and then an untied head.
+  std::vector<int64_t> block_starts_;
 };
 
 // Fills in the cosines and sines of rotary positions, unless `rotations` is absent.

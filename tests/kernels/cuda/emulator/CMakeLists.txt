@@ -1,7 +1,7 @@
 find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS context)
 
 stoker_library(cuda_emulator
-  SOURCES cublaslt.cc memory.cc runtime.cc threads.cc
+  SOURCES cublaslt.cc memory.cc nccl.cc runtime.cc threads.cc
   DEPS stoker::base Boost::context)
 target_include_directories(stoker_cuda_emulator BEFORE PUBLIC include)
 set_source_files_properties(cublaslt.cc PROPERTIES COMPILE_OPTIONS -O3)

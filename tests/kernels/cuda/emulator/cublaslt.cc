@@ -188,7 +188,9 @@ const char* cublasLtGetStatusName(cublasStatus_t status) {
 }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
-  return cudaSetDevice(0) == cudaSuccess ? emulator::Create(handle) : CUBLAS_STATUS_NOT_INITIALIZED;
+  return cudaSetDevice(stoker::emulator::CurrentDevice()) == cudaSuccess
+             ? emulator::Create(handle)
+             : CUBLAS_STATUS_NOT_INITIALIZED;
 }
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return emulator::Destroy(handle); }
 

@@ -1,5 +1,6 @@
 #include "tests/kernels/cuda/emulator/runtime.h"
 
+#include <algorithm>
 #include <atomic>
 #include <climits>
 #include <cstdio>
@@ -13,7 +14,14 @@
 #include "libs/base/units.h"
 #include "tests/kernels/cuda/emulator/threads.h"
 
-struct CUstream_st {};
+struct CUstream_st {
+  size_t begun = 0;  // How much work has left its queue.
+};
+// The place in a stream's work at which it was last recorded.
+struct CUevent_st {
+  cudaStream_t stream = nullptr;
+  size_t place = 0;
+};
 
 namespace stoker::emulator {
 namespace {
@@ -24,6 +32,7 @@ struct Context {
   Heap device{16 * kGiB, /*hidden=*/true};
   Heap pinned{4 * kGiB, /*hidden=*/false};
   std::atomic<cudaError_t> fault = cudaSuccess;  // Every later call returns it.
+  std::atomic<int> current_device = 0;
   std::mutex mutex;
   std::map<cudaStream_t, Queue> streams;
 };
@@ -42,10 +51,15 @@ void Break(cudaError_t error, const absl::Status& why) {
   context.fault = error;
 }
 
-cudaError_t Drain(cudaStream_t stream) {
+// Runs the stream's work up to that place.
+cudaError_t Drain(cudaStream_t stream, size_t place = SIZE_MAX) {
   std::unique_lock lock(context.mutex);
   if (!context.streams.contains(stream)) return cudaErrorInvalidResourceHandle;
-  const Queue queue = std::exchange(context.streams[stream], {});
+  Queue& waiting = context.streams[stream];
+  const size_t count = std::min(waiting.size(), place - std::min(place, stream->begun));
+  const Queue queue(waiting.begin(), waiting.begin() + count);
+  waiting.erase(waiting.begin(), waiting.begin() + count);
+  stream->begun += count;
   lock.unlock();
   if (queue.empty()) return context.fault;
   const bool intact = context.device.Reveal([&] {
@@ -108,6 +122,8 @@ Words WordsFor(cudaError_t error) {
 
 int Capability() { return Model().empty() ? 90 : std::stoi(Model()); }
 
+int CurrentDevice() { return context.current_device; }
+
 Heap& DeviceMemory() { return context.device; }
 
 cudaError_t Enqueue(cudaStream_t stream, std::function<absl::Status()> work) {
@@ -152,12 +168,16 @@ cudaError_t cudaDriverGetVersion(int* version) {
 
 cudaError_t cudaGetDeviceCount(int* count) {
   if (const cudaError_t error = emulator::Availability()) return error;
-  *count = 1;
+  *count = 1 + std::ranges::count(stoker::GetEnv("CUDA_VISIBLE_DEVICES"), ',');
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return device == 0 ? emulator::Availability() : cudaErrorInvalidDevice;
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count)) return error;
+  if (device < 0 || device >= count) return cudaErrorInvalidDevice;
+  context.current_device = device;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
@@ -196,6 +216,16 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int) {
+  return cudaStreamCreateWithFlags(stream, flags);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
+  if (lowest != nullptr) *lowest = 0;
+  if (highest != nullptr) *highest = -5;
+  return emulator::Availability();
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const cudaError_t error = emulator::Drain(stream);
   const std::lock_guard lock(context.mutex);
@@ -204,6 +234,39 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return emulator::Drain(stream); }
+
+// Each query lets one piece of work run.
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  const size_t begun = stream->begun;
+  if (const cudaError_t error = emulator::Drain(stream, begun + 1)) return error;
+  return stream->begun > begun ? cudaErrorNotReady : cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  if (flags != 0) return cudaErrorInvalidValue;
+  return emulator::Enqueue(stream, [recorded = *event] {
+    emulator::Drain(recorded.stream, recorded.place);
+    return absl::OkStatus();
+  });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  if (flags != cudaEventDisableTiming) return cudaErrorInvalidValue;
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const std::lock_guard lock(context.mutex);
+  if (!context.streams.contains(stream)) return cudaErrorInvalidResourceHandle;
+  *event = {stream, stream->begun + context.streams[stream].size()};
+  return context.fault;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {

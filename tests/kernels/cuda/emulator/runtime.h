@@ -7,13 +7,16 @@
 #include "absl/status/status.h"
 #include "tests/kernels/cuda/emulator/memory.h"
 
-// What the double of cuBLASLt needs from that of the runtime.
+// What the doubles of cuBLASLt and NCCL need from that of the runtime.
 
 namespace stoker::emulator {
 
 // As 10 × major + minor. STOKER_EMULATED_GPU gives it (default 90), or is `none`, `no-driver` or
 // `old-driver`.
 int Capability();
+
+// There are as many as CUDA_VISIBLE_DEVICES lists, or one. A process uses only one of them.
+int CurrentDevice();
 
 Heap& DeviceMemory();
 

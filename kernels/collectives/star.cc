@@ -1,0 +1,60 @@
+#include "kernels/collectives/star.h"
+
+#include "kernels/collectives/group.h"
+#include "libs/base/status.h"
+
+namespace stoker::kernels {
+
+absl::Status LostRank(int rank, const absl::Status& why) {
+  if (absl::IsDeadlineExceeded(why)) {
+    return BlamePeer(Unavailable("gave up waiting for rank {}", rank));
+  }
+  // Rank 0 leaves as soon as any rank has, so it need not be the first.
+  return BlamePeer(Unavailable("{} has failed or was killed\nhint: its log says why",
+                               rank == 0 ? "another rank" : fmt::format("rank {}", rank)));
+}
+
+absl::Status Star::Sum(std::span<double> values) {
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+  const bool is_hub = self_.rank == 0;
+  if (!is_hub) RETURN_IF_ERROR(SendToAll(bytes));
+  for (const auto& [rank, socket] : links_) {
+    for (double& value : values) {
+      const absl::StatusOr<double> theirs = socket.Receive<double>();
+      if (!theirs.ok()) return LostRank(rank, theirs.status());
+      value = is_hub ? value + *theirs : *theirs;
+    }
+  }
+  return is_hub ? SendToAll(bytes) : absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> Star::Gather(std::string_view own) {
+  const bool is_hub = self_.rank == 0;
+  std::vector<std::string> all;
+  if (is_hub) {
+    all.emplace_back(own);
+  } else {
+    RETURN_IF_ERROR(SendToAll(Framed(own)));
+  }
+  while (std::ssize(all) < self_.size) {
+    const auto& [rank, socket] = links_[is_hub ? all.size() - 1 : 0];
+    absl::StatusOr<std::string> theirs = socket.ReceiveFramed();
+    if (!theirs.ok()) return LostRank(rank, theirs.status());
+    all.push_back(*std::move(theirs));
+  }
+  if (is_hub) {
+    std::string frames;
+    for (const std::string& each : all) frames += Framed(each);
+    RETURN_IF_ERROR(SendToAll(frames));
+  }
+  return all;
+}
+
+absl::Status Star::SendToAll(std::string_view bytes) const {
+  for (const auto& [rank, socket] : links_) {
+    if (const absl::Status sent = socket.Send(bytes); !sent.ok()) return LostRank(rank, sent);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace stoker::kernels

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "libs/plan/arena.h"
+#include "stoker/v1/job_spec.pb.h"
+#include "workers/trainer/checkpoint/saver.h"
+
+namespace stoker::trainer {
+
+// When `checkpoint.every` makes a save due on one rank.
+class SaveSchedule {
+ public:
+  SaveSchedule(v1::Interval every, const plan::Workload& workload, Clock::time_point start);
+
+  // `last_cost` is absent while a save is under way.
+  bool IsDue(int64_t step, Clock::time_point now, std::optional<Saver::Cost> last_cost) const;
+  void Began(Clock::time_point now);
+
+ private:
+  v1::Interval every_;
+  bool on_gpu_;
+  std::optional<Saver::Cost> guess_;  // Until there has been a save to measure.
+  Clock::time_point began_;
+};
+
+}  // namespace stoker::trainer
