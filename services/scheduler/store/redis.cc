@@ -71,7 +71,10 @@ absl::Status Redis::Connect() {
   connection_.reset();
   ASSIGN_OR_RETURN(const std::string primary, sentinels_ ? sentinels_->AskAny() : options_.address);
   asked_at_ = confirmed_at_ = absl::Now();
-  if (std::exchange(primary_, primary) != primary) alone_since_ = absl::InfinitePast();
+  if (std::exchange(primary_, primary) != primary) {
+    replicas_ = 0;
+    replica_left_at_ = absl::InfinitePast();
+  }
 
   const absl::Status vetted = Vet();
   if (vetted.ok()) return vetted;
@@ -82,7 +85,7 @@ absl::Status Redis::Connect() {
 absl::Status Redis::Vet() {
   ASSIGN_OR_RETURN(connection_,
                    RedisConnection::Open(primary_, options_.login, options_.tls, kPrimaryTimeout));
-  RETURN_IF_ERROR(HasReplicas());
+  RETURN_IF_ERROR(CheckRole());
   return options_.allow_unsafe ? absl::OkStatus() : CheckDurability(*connection_);
 }
 
@@ -99,23 +102,23 @@ void Redis::FollowSentinels() {
   }
 }
 
-absl::StatusOr<bool> Redis::HasReplicas() {
+absl::Status Redis::CheckRole() {
   ASSIGN_OR_RETURN(const RedisReply role, connection_->Call({"ROLE"}));
   const std::string kind = role.items.empty() ? "" : role.items[0].text;
   if (kind == "sentinel") return Refused("it is a sentinel\nhint: name it in --redis-sentinels");
   if (kind != "master" || role.items.size() < 3) return Unavailable("it is not a primary");
-  const bool has_replicas = !role.items[2].items.empty();
-  alone_since_ = has_replicas ? absl::InfiniteFuture() : std::min(alone_since_, absl::Now());
-  return has_replicas;
+  const size_t replicas = role.items[2].items.size();
+  if (std::exchange(replicas_, replicas) > replicas) replica_left_at_ = absl::Now();
+  return absl::OkStatus();
 }
 
 // WAIT covers only the writes of its own connection, so nothing here may connect again.
 absl::Status Redis::AwaitReplica() {
-  ASSIGN_OR_RETURN(const bool has_replicas, HasReplicas());
-  if (!has_replicas) {
-    if (!sentinels_ || confirmed_at_ > alone_since_ + kPromotionTime) return absl::OkStatus();
-    return Unavailable("its last replica has just left, and may be taking its place");
+  RETURN_IF_ERROR(CheckRole());
+  if (sentinels_ && confirmed_at_ <= replica_left_at_ + kPromotionTime) {
+    return Unavailable("a replica has just left it, and may be taking its place");
   }
+  if (replicas_ == 0) return absl::OkStatus();
   const std::string milliseconds = std::to_string(absl::ToInt64Milliseconds(kReplicaTimeout));
   ASSIGN_OR_RETURN(const RedisReply copies, connection_->Call({"WAIT", "1", milliseconds}));
   if (copies.integer > 0) return absl::OkStatus();

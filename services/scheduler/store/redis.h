@@ -22,7 +22,7 @@ class Redis {
   absl::Status Connect();
   absl::Status Vet();
   void FollowSentinels();
-  absl::StatusOr<bool> HasReplicas();
+  absl::Status CheckRole();
   absl::Status AwaitReplica();
   absl::Status Failure(const absl::Status& status);
 
@@ -32,8 +32,8 @@ class Redis {
   std::unique_ptr<RedisConnection> connection_;
   absl::Time asked_at_;      // When a sentinel was last asked.
   absl::Time confirmed_at_;  // When one last named `primary_`.
-  // When `primary_` was seen to have lost its last replica: in the future while it has one.
-  absl::Time alone_since_ = absl::InfinitePast();
+  size_t replicas_ = 0;
+  absl::Time replica_left_at_ = absl::InfinitePast();
 };
 
 }  // namespace stoker::scheduler
