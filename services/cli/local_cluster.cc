@@ -68,6 +68,12 @@ void Terminate(const Daemon& daemon) {
   }
 }
 
+// Redis 7 keeps its log in a folder, and Redis 6 in one file.
+bool IsEmptyRedis(const Daemon& redis) {
+  return !redis.process && !Exists(redis.directory / "appendonlydir") &&
+         !Exists(redis.directory / "appendonly.aof");
+}
+
 bool HasJobs(const Daemon& daemon) {
   std::error_code none;
   return !std::filesystem::is_empty(daemon.directory / "attempts", none) && !none;
@@ -281,13 +287,19 @@ absl::Status LocalCluster::StartWorkers(const v1::ClusterInfo& cluster) {
 
 absl::Status LocalCluster::Up() {
   RETURN_IF_ERROR(ChoosePorts());
+  // A scheduler would go on answering from memory for a moment, about a cluster that is lost.
+  if (const std::vector<Daemon> daemons = Daemons(); IsEmptyRedis(daemons.front())) {
+    for (const Daemon& daemon : daemons) {
+      if (daemon.role == "scheduler") Terminate(daemon);
+    }
+  }
   RETURN_IF_ERROR(StartMissing("redis"));
   RETURN_IF_ERROR(StartMissing("scheduler"));
   v1::ClusterInfo cluster;
   RETURN_IF_ERROR(AwaitReady("scheduler", kStartTimeout, [&](const Client& client) -> absl::Status {
     const absl::Status no_such_job = client.Get("0").status();  // Only Redis can say so.
     if (!absl::IsNotFound(no_such_job)) return no_such_job;
-    cluster = client.GetCluster().value_or(cluster);
+    ASSIGN_OR_RETURN(cluster, client.GetCluster());
     return absl::OkStatus();
   }));
   RETURN_IF_ERROR(SaveClientSettings(client_settings()));

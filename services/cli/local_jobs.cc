@@ -14,7 +14,8 @@ std::vector<Process> FindSupervisors(const Path& worker_directory) {
     if (info.name != "stoker-worker") continue;
     const std::vector<std::string> words =
         absl::StrSplit(ReadFile(fmt::format("/proc/{}/cmdline", info.pid)).value_or(""), '\0');
-    if (words.size() < 3 || words[1] != "supervise" || Path(words[2]).parent_path().parent_path() != attempts) {
+    if (words.size() < 3 || words[1] != "supervise" ||
+        Path(words[2]).parent_path().parent_path() != attempts) {
       continue;
     }
     if (std::optional<Process> process = Process::Open(info)) {

@@ -2,13 +2,21 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import Cluster
+from harness import ByHand, Cluster
 
 
 @pytest.fixture
 def idle(tmp_path):
     """A cluster of the test's own, not yet started."""
     cluster = Cluster(tmp_path)
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture
+def by_hand(tmp_path_factory):
+    """A cluster with no daemon yet, for the test to start each itself."""
+    cluster = ByHand(tmp_path_factory.mktemp("by-hand"))
     yield cluster
     cluster.close()
 

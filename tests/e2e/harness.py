@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -51,6 +52,10 @@ def free_port():
                 return port
             except OSError:
                 continue
+
+
+def loopback():
+    return f"127.0.0.1:{free_port()}"
 
 
 def fetch(url):
@@ -170,8 +175,132 @@ class Cluster:
         if self.info:
             self.cli("down")
         for log in self.home.glob("cluster/*/log"):
-            assert "Sanitizer" not in (text := log.read_text()), text
-            assert "runtime error" not in text, text
+            check_no_sanitizer_spoke(log.read_text())
+
+
+def leads(metrics_url):
+    """Waits for ever on a frozen scheduler."""
+    with suppress(OSError):
+        return "stoker_scheduler_leader 1" in fetch(metrics_url)
+    return False
+
+
+class Gate:
+    """A job that prints "waiting", runs until it is let through, and then prints "through"."""
+
+    def __init__(self, cluster, *flags):
+        self.cluster = cluster
+        self.path = cluster.folder / f"gate-{os.urandom(4).hex()}"
+        wait = f"until [ -e {self.path} ]; do sleep 0.05; done"
+        self.id = cluster.submit({"command": f"echo waiting; {wait}; echo through"}, *flags)
+        cluster.until_logged(self.id, "waiting")
+        self.pid = eventually(lambda: cluster.pid(self.id))
+
+    def pass_unbroken(self):
+        """Lets it through, and checks that it ran once, in the process that it began in."""
+        self.path.touch()
+        [attempt] = self.cluster.wait(self.id)["attempts"]
+        assert attempt["replicas"][0]["pid"] == self.pid
+        assert self.cluster.logs(self.id) == "waiting\nthrough\n"
+
+
+class Daemon:
+    """A process with a folder, in which it keeps its log."""
+
+    def __init__(self, folder, command, env, address):
+        self.folder, self.command, self.env, self.address = folder, command, env, address
+        self.port = int(address.rpartition(":")[2])
+        self.start()
+
+    def start(self):
+        self.folder.mkdir(exist_ok=True)
+        with (self.folder / "log").open("a") as log:
+            command = list(map(str, self.command))
+            self.process = subprocess.Popen(
+                command, env=self.env, cwd=self.folder, stdout=log, stderr=log
+            )
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def signal(self, how):
+        self.process.send_signal(how)
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def until_says(self, words):
+        def has_said():
+            is_running = self.process.poll() is None
+            assert words in self.log() or is_running, self.log()
+            return words in self.log()
+
+        eventually(has_said, f"{self.folder.name} to say {words!r}")
+        return self
+
+    def until_refuses(self, words, code=1):
+        assert self.until_says(words).process.wait(PATIENCE) == code
+
+
+class ByHand(Cluster):
+    """A cluster whose daemons are started one by one, and set by variables."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        self.root = root
+        self.env["STOKER_TOKEN"] = "secret"
+        self.daemons = []
+
+    def launch(self, role, command, address, variables):
+        folder = self.root / f"{role}-{len(self.daemons)}"
+        env = self.env | {f"STOKER_{name.upper()}": str(value) for name, value in variables.items()}
+        self.daemons.append(Daemon(folder, command, env, address))
+        return self.daemons[-1]
+
+    def redis(self, *settings, program="redis-server"):
+        """A durable one, unless `settings` say otherwise. In those, {port} is its own."""
+        address = loopback()
+        lines = ["bind 127.0.0.1", "port {port}", "set-proc-title no"]
+        if program == "redis-server":
+            lines += ["appendonly yes", "appendfsync always", 'save ""']
+        path = self.root / f"redis-{len(self.daemons)}.conf"
+        path.write_text("\n".join([*lines, *settings]).replace("{port}", address.split(":")[1]))
+        return self.launch(program, [program, path], address, {})
+
+    def scheduler(self, **variables):
+        defaults = {
+            "listen": loopback(),
+            "metrics_listen": loopback(),
+            "store": self.root / "store",
+        }
+        variables = defaults | variables
+        return self.launch("scheduler", [BIN / "stoker-scheduler"], variables["listen"], variables)
+
+    def dial(self, *schedulers):
+        """Leads the CLI to them, and the workers that are started from now on."""
+        self.env["STOKER_ENDPOINT"] = ",".join(scheduler.address for scheduler in schedulers)
+
+    def worker(self, **variables):
+        defaults = {"name": "worker", "directory": ".", "cpus": 8, "metrics_listen": loopback()}
+        variables = defaults | variables
+        address = variables["metrics_listen"]
+        return self.launch("worker", [BIN / "stoker-worker"], address, variables)
+
+    def close(self):
+        for daemon in self.daemons:
+            daemon.kill()
+        ours = f"\0supervise\0{self.root}/"
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if ours in (process / "cmdline").read_text(errors="replace"):
+                    kill(int(process.name), signal.SIGUSR1)
+        for daemon in self.daemons:
+            check_no_sanitizer_spoke(daemon.log())
+
+
+def check_no_sanitizer_spoke(log):
+    assert "Sanitizer" not in log and "runtime error" not in log, log
 
 
 def end_reasons(status):

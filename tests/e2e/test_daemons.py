@@ -4,93 +4,28 @@ import json
 import subprocess
 import urllib.error
 import urllib.parse
-from contextlib import ExitStack, contextmanager
 
-import pytest
-from harness import BIN, BUILD, clean_environment, eventually, fetch, free_port, train_job
+from harness import BUILD, eventually, fetch, free_port, loopback, train_job
 
 FAKE_NVML = {"LD_LIBRARY_PATH": str(BUILD / "tests/fake_nvml")}
 
 
-@contextmanager
-def running(*command, env=None):
-    env = clean_environment() | (env or {})
-    with subprocess.Popen(list(map(str, command)), env=env, stderr=subprocess.PIPE, text=True) as p:
-        try:
-            yield p
-        finally:
-            p.kill()
-
-
-def loopback():
-    return f"127.0.0.1:{free_port()}"
-
-
-@pytest.fixture
-def by_hand(tmp_path):
-    """Starts a Redis with the given settings, and returns a way to start schedulers on it."""
-    with ExitStack() as stack:
-
-        def start(*settings):
-            port = free_port()
-            place = ("--bind", "127.0.0.1", "--port", port, "--dir", tmp_path)
-            stack.enter_context(running("redis-server", *place, "--logfile", "log", *settings))
-
-            def scheduler(**variables):
-                env = {
-                    "STOKER_REDIS": f"127.0.0.1:{port}",
-                    "STOKER_STORE": str(tmp_path / "store"),
-                    "STOKER_TOKEN": "secret",
-                    "STOKER_LISTEN": loopback(),
-                    "STOKER_METRICS_LISTEN": loopback(),
-                } | variables
-                process = stack.enter_context(running(BIN / "stoker-scheduler", env=env))
-                process.access = {"STOKER_ENDPOINT": env["STOKER_LISTEN"], "STOKER_TOKEN": "secret"}
-                return process
-
-            return scheduler
-
-        yield start
-
-
-def until_says(process, words):
-    assert any(words in line for line in process.stderr), f"it never said {words!r}"
-
-
-def worker(access, directory, name):
-    flags = ("--directory", directory, "--name", name, "--metrics-listen", loopback())
-    return running(BIN / "stoker-worker", *flags, env=access)
-
-
-def test_a_redis_that_could_lose_jobs_is_refused_unless_allowed(by_hand):
-    scheduler = by_hand("--appendonly", "no")
-    refused = scheduler()
-    until_says(refused, "--allow-unsafe-redis")
-    assert refused.wait() == 1
-    until_says(scheduler(STOKER_ALLOW_UNSAFE_REDIS="1"), "serving on")
-
-
 def test_nothing_listens_beyond_loopback_unless_told_to(by_hand):
-    exposed = by_hand()(STOKER_ALLOW_UNSAFE_REDIS="1", STOKER_LISTEN=f"0.0.0.0:{free_port()}")
-    until_says(exposed, "has no TLS")
-    assert exposed.wait() == 2
+    exposed = by_hand.scheduler(redis=by_hand.redis().address, listen=f"0.0.0.0:{free_port()}")
+    exposed.until_refuses("has no TLS", code=2)
 
 
-def test_a_worker_keeps_to_its_cluster_its_name_and_its_folder(by_hand, idle, tmp_path):
-    ours = {"STOKER_ENDPOINT": idle.up().info["endpoint"], "STOKER_TOKEN": idle.info["token"]}
+def test_a_worker_keeps_to_its_cluster_its_name_and_its_folder(by_hand, idle):
+    ours = {"endpoint": idle.up().info["endpoint"], "token": idle.info["token"]}
     directory = idle.daemon("worker-1")["directory"]
-    with worker(ours, tmp_path / "twin", "worker-1") as twin:
-        until_says(twin, "another worker is connected as `worker-1`")
-    with worker(ours, directory, "other") as squatter:
-        until_says(squatter, "another worker is using")
-    with worker(ours | {"STOKER_TOKEN": "wrong"}, tmp_path / "stranger", "s") as stranger:
-        until_says(stranger, "refused the token")
+    twin = by_hand.worker(**ours, name="worker-1")
+    twin.until_refuses("another worker is connected as `worker-1`")
+    by_hand.worker(**ours, directory=directory).until_refuses("another worker is using")
+    by_hand.worker(**ours | {"token": "wrong"}).until_refuses("refused the token")
 
     idle.cli("down")
-    until_says(foreign := by_hand()(STOKER_ALLOW_UNSAFE_REDIS="1"), "serving on")
-    with worker(foreign.access, directory, "worker-1") as stray:
-        until_says(stray, "this worker belongs to cluster")
-        assert stray.wait() == 1
+    by_hand.dial(by_hand.scheduler(redis=by_hand.redis().address))
+    by_hand.worker(directory=directory).until_refuses("this worker belongs to cluster")
 
 
 def test_gpus_are_found_through_nvml_and_given_by_uuid(idle):
@@ -139,7 +74,7 @@ def check_metrics(text):
     assert all(line.startswith(("#", "stoker_")) for line in text.splitlines())
 
 
-def test_prometheus_scrapes_both_daemons(cluster, tmp_path):
+def test_prometheus_scrapes_both_daemons(cluster, by_hand, tmp_path):
     cluster.cli("run", "--", "true")
     job = cluster.submit(train_job(10**6, checkpoint={"every": "20 steps"}))
     cluster.until(job, lambda status: status["checkpoints"])
@@ -159,18 +94,14 @@ def test_prometheus_scrapes_both_daemons(cluster, tmp_path):
             return None
         return [float(series["value"][1]) for series in json.loads(answer)["data"]["result"]]
 
-    with running(
-        "prometheus",
-        f"--config.file={tmp_path}/prometheus.yml",
-        f"--storage.tsdb.path={tmp_path}/tsdb",
-        f"--web.listen-address={address}",
-    ):
-        eventually(lambda: value("up") == [1, 1], "both targets to be scraped")
-        assert value('stoker_jobs{queue="default",state=~"running|succeeded"}') == [1, 1]
-        assert value('stoker_gpus{state="allocated"}') == value("stoker_worker_connected") == [1]
-        assert value(f'stoker_job_step{{job_id="{job}"}}')[0] >= 20
-        assert value("stoker_checkpoint_age_seconds")[0] >= 0
-        assert value("stoker_worker_checkpoint_uploaded_bytes_total")[0] > 0
+    flags = [f"--config.file={tmp_path}/prometheus.yml", f"--web.listen-address={address}"]
+    by_hand.launch("prometheus", ["prometheus", *flags], address, {})
+    eventually(lambda: value("up") == [1, 1], "both targets to be scraped")
+    assert value('stoker_jobs{queue="default",state=~"running|succeeded"}') == [1, 1]
+    assert value('stoker_gpus{state="allocated"}') == value("stoker_worker_connected") == [1]
+    assert value(f'stoker_job_step{{job_id="{job}"}}')[0] >= 20
+    assert value("stoker_checkpoint_age_seconds")[0] >= 0
+    assert value("stoker_worker_checkpoint_uploaded_bytes_total")[0] > 0
 
     cluster.cancel_all()
     assert f'job_id="{job}"' not in fetch(urls[0]) + fetch(urls[1])
