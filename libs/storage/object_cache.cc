@@ -96,28 +96,34 @@ absl::Status CheckObjectsExist(const std::string& uri, const std::stop_token& st
   return BlameTheJob(FindData(uri, stop).status());
 }
 
-ObjectCache::ObjectCache(Path folder, int64_t most_bytes)
-    : copies_(folder / "objects"),
-      partial_(std::move(folder) / "partial"),
-      most_bytes_(most_bytes) {
+ObjectCache::ObjectCache(const Path& folder, int64_t most_bytes)
+    : copies_(folder / "objects"), partial_(folder / "partial"), most_bytes_(most_bytes) {
   RemoveAll(partial_).IgnoreError();
 }
 
-absl::StatusOr<Path> ObjectCache::Fetch(const std::string& uri, const Path& into,
-                                        const std::stop_token& stop) {
-  const absl::StatusOr<RemoteData> data = FindData(uri, stop);
-  RETURN_IF_ERROR(BlameTheJob(data.status()));
+absl::StatusOr<std::vector<Path>> ObjectCache::Fetch(const std::vector<std::string>& uris,
+                                                     const Path& into,
+                                                     const std::stop_token& stop) {
+  if (uris.empty()) return std::vector<Path>();
+  std::vector<RemoteData> sources;
+  std::map<Path, int64_t> wanted;
   int64_t total = 0;
-  for (const s3::Object& object : data->objects) total += object.bytes;
-  if (total > most_bytes_) {
-    return Invalid("{} has {}, and this node's data cache holds {}\nhint: {}", Printable(uri),
-                   FormatBytes(total), FormatBytes(most_bytes_),
-                   "give the worker a larger cache, or put the data on a shared disk");
+  for (const std::string& uri : uris) {
+    absl::StatusOr<RemoteData> data = FindData(uri, stop);
+    RETURN_IF_ERROR(BlameTheJob(data.status()));
+    for (const s3::Object& object : data->objects) {
+      if (wanted.emplace(CopyOf(*data->client, object), object.bytes).second) total += object.bytes;
+    }
+    sources.push_back(*std::move(data));
   }
-  const auto copy_of = [&](const s3::Object& object) {
-    return copies_ / Sha256Of(fmt::format("{}\n{}\n{}", data->client->Uri(object.key), object.etag,
-                                          object.bytes));
-  };
+  std::string name = Printable(uris.front());
+  if (uris.size() > 1) name += " with " + Count(std::ssize(uris) - 1, "more path");
+  if (total > most_bytes_) {
+    return Invalid(
+        "{} has {}, and this node's data cache holds {}\n"
+        "hint: raise the worker's --cache-size, or put the data on a shared disk",
+        name, FormatBytes(total), FormatBytes(most_bytes_));
+  }
 
   std::vector<Sizes::iterator> claims;
   const absl::Cleanup release = [&] {
@@ -126,21 +132,28 @@ absl::StatusOr<Path> ObjectCache::Fetch(const std::string& uri, const Path& into
   };
   {
     const std::lock_guard lock(mutex_);
-    for (const s3::Object& object : data->objects) {
-      claims.push_back(claimed_.emplace(copy_of(object), object.bytes));
+    for (const auto& copy : wanted) claims.push_back(claimed_.insert(copy));
+    RETURN_IF_ERROR(MakeRoom(name));
+  }
+  std::vector<Path> paths;
+  for (const auto& [location, client, objects] : sources) {
+    for (const s3::Object& object : objects) {
+      const Path copy = CopyOf(*client, object);
+      RETURN_IF_ERROR(BlameTheJob(EnsureCopy(*client, object, copy)));
+      RETURN_IF_ERROR(LinkCopy(copy, into / location.bucket / object.key));
     }
-    RETURN_IF_ERROR(MakeRoom(uri));
+    paths.push_back(into / location.bucket / location.key);
   }
-  const Path root = into / data->location.bucket;
-  for (const s3::Object& object : data->objects) {
-    RETURN_IF_ERROR(BlameTheJob(EnsureCopy(*data->client, object, copy_of(object))));
-    RETURN_IF_ERROR(LinkCopy(copy_of(object), root / object.key));
-  }
-  return root / data->location.key;
+  return paths;
+}
+
+Path ObjectCache::CopyOf(const s3::Client& client, const s3::Object& object) const {
+  return copies_ /
+         Sha256Of(fmt::format("{}\n{}\n{}", client.Uri(object.key), object.etag, object.bytes));
 }
 
 // Evicts until all that is claimed fits. If that cannot be, it evicts nothing.
-absl::Status ObjectCache::MakeRoom(const std::string& uri) {
+absl::Status ObjectCache::MakeRoom(const std::string& name) {
   RETURN_IF_ERROR(MakeFolders(copies_));
   RETURN_IF_ERROR(MakeFolders(partial_));
   int64_t needed = 0;
@@ -164,7 +177,7 @@ absl::Status ObjectCache::MakeRoom(const std::string& uri) {
     return Unavailable(
         "there is no room for {} until another job ends: with the data in use it takes {}, and "
         "this node's data cache holds {}",
-        Printable(uri), FormatBytes(needed), FormatBytes(most_bytes_));
+        name, FormatBytes(needed), FormatBytes(most_bytes_));
   }
   for (const auto& [last_use, copy] : idle_newest_first) {
     needed += copy.second;

@@ -6,6 +6,7 @@
 #include <set>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "libs/base/file.h"
@@ -28,17 +29,21 @@ absl::Status CheckObjectsExist(const std::string& uri, const std::stop_token& st
 class ObjectCache {
  public:
   // `folder` is this cache's alone, and what an earlier one left there is used.
-  ObjectCache(Path folder, int64_t most_bytes);
+  ObjectCache(const Path& folder, int64_t most_bytes);
 
-  // Links what `uri` names into `into`, which is on the cache's file system, as BUCKET/KEY. Returns
-  // the file, folder or glob that stands for `uri`. Invalid if it is larger than the whole cache,
-  // and Unavailable while other jobs' data leaves no room for it.
-  absl::StatusOr<Path> Fetch(const std::string& uri, const Path& into, const std::stop_token& stop);
+  // Links what `uris` name into `into`, which is on the cache's file system, as BUCKET/KEY. Returns
+  // the file, folder or glob that stands for each. Invalid if together they are larger than the
+  // whole cache, and Unavailable while other jobs' data leaves no room for them.
+  //
+  // A job asks for all its data at once, so that it never holds a part while it waits for the rest.
+  absl::StatusOr<std::vector<Path>> Fetch(const std::vector<std::string>& uris, const Path& into,
+                                          const std::stop_token& stop);
 
  private:
   using Sizes = std::multimap<Path, int64_t>;
 
-  absl::Status MakeRoom(const std::string& uri);
+  Path CopyOf(const s3::Client& client, const s3::Object& object) const;
+  absl::Status MakeRoom(const std::string& name);
   absl::Status EnsureCopy(s3::Client& client, const s3::Object& object, const Path& copy);
   absl::Status Download(s3::Client& client, const s3::Object& object, const Path& copy) const;
 

@@ -94,7 +94,7 @@ class Probe {
       cache_.emplace(text("folder"), call.at("bytes").get<int64_t>());
       return Json();
     }
-    if (op == "fetch") return AsJson(cache_->Fetch(text("uri"), text("into"), stop_));
+    if (op == "fetch") return AsJson(cache_->Fetch(call.at("uris"), text("into"), stop_));
     if (op == "exists") return AsJson(CheckObjectsExist(text("uri")));
     return Internal("there is no call named {}", op);
   }

@@ -23,12 +23,13 @@ class Node:
     def publish(self, key, body):
         self.minio.put(f"{self.prefix}/{key}", body)
 
-    def fetching(self, key, job):
-        uri = self.minio.uri(f"{self.prefix}/{key}")
-        return {"op": "fetch", "uri": uri, "into": self.folder / job}
+    def fetching(self, keys, job):
+        uris = [self.minio.uri(f"{self.prefix}/{key}") for key in keys]
+        return {"op": "fetch", "uris": uris, "into": self.folder / job}
 
     def fetch(self, key, job="job"):
-        return Path(self.probe.together(self.fetching(key, job))[0])
+        [[path]] = self.probe.together(self.fetching([key], job))
+        return Path(path)
 
     def end(self, job="job"):
         shutil.rmtree(self.folder / job)
@@ -49,8 +50,8 @@ def node(start, minio, mock, prefix, tmp_path):
 
 def test_an_object_is_downloaded_once_for_each_version_even_across_restarts(node):
     node.publish("my text.txt", "first")
-    calls = [node.fetching("my text.txt", f"job-{n}") for n in range(4)]
-    paths = [Path(path) for path in node.probe.together(*calls)]
+    calls = [node.fetching(["my text.txt"], f"job-{n}") for n in range(4)]
+    paths = [Path(path) for [path] in node.probe.together(*calls)]
     assert {(path.name, path.read_text()) for path in paths} == {("my text.txt", "first")}
     assert paths[0].stat().st_mode & 0o222 == 0
 
@@ -99,6 +100,8 @@ def test_what_cannot_fit_is_refused_and_evicts_nothing(node):
     node.end()
     with pytest.raises(Failure, match="^INVALID_ARGUMENT.*huge has 11 B, and this node's data"):
         node.fetch("huge")
+    with pytest.raises(Failure, match="^INVALID_ARGUMENT.*held with 2 more paths has 12 B"):
+        node.probe.together(node.fetching(["held", "next", "next"], "job"))
     with pytest.raises(Failure, match="^UNAVAILABLE: there is no room .* until another job ends"):
         node.fetch("next")
     assert node.cached() == ["hhhhhh", "ii"]
@@ -128,7 +131,7 @@ def test_a_download_that_is_cut_short_leaves_nothing(node, mock, how):
     node.boot(size=4 * MIB)
     node.publish("a", body := "x" * 4 * MIB)
     mock.rule = half_and_then_silence
-    node.probe.begin(node.fetching("a", "job"))
+    node.probe.begin(node.fetching(["a"], "job"))
     eventually(lambda: len(node.downloads()) == 2)
     node.probe.process.send_signal(how)
     if how == signal.SIGTERM:
@@ -149,7 +152,7 @@ def test_faults_that_no_retry_mends_are_told_from_the_rest(node, mock, minio, pr
     def fails(uri, words):
         for op in ["exists", "fetch"]:
             with pytest.raises(Failure, match=words):
-                node.probe.call(op, uri=uri, into=node.folder / "job")
+                node.probe.call(op, uri=uri, uris=[uri], into=node.folder / "job")
 
     for key in ["d/a", "e/", "d/*.md"]:
         fails(minio.uri(f"{prefix}/{key}"), "^NOT_FOUND: there is no object at s3://")

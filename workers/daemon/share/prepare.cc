@@ -64,17 +64,23 @@ absl::Status FetchWorkdir(const std::string& sha256, const Path& work, ObjectSto
 // Writes the job file that the trainer reads, with each path that is not local pointing at its copy.
 absl::StatusOr<Path> FetchTrainJob(v1::JobSpec job, const Path& work, ObjectStore& store,
                                    storage::ObjectCache& cache, const std::stop_token& stop) {
+  const std::vector<std::string*> paths = spec::DataPaths(*job.mutable_train());
+  std::vector<std::string> uris;
+  for (const std::string* path : paths) {
+    if (spec::IsInS3(*path)) uris.push_back(*path);
+  }
+  RETURN_IF_ERROR(RemoveAll(work / "s3"));
+  ASSIGN_OR_RETURN(const std::vector<Path> links, cache.Fetch(uris, work / "s3", stop));
+
+  auto link = links.begin();
   int count = 0;
-  for (std::string* path : spec::DataPaths(*job.mutable_train())) {
-    const Path copy = fmt::format("input-{}", ++count);
+  for (std::string* path : paths) {
     if (spec::IsInS3(*path)) {
-      RETURN_IF_ERROR(RemoveAll(work / copy));
-      ASSIGN_OR_RETURN(const Path linked, cache.Fetch(*path, work / copy, stop));
-      *path = linked.lexically_relative(work);
+      *path = (link++)->lexically_relative(work);
     } else if (spec::IsRelative(*path)) {
       v1::FileEntry file;
       file.set_sha256(job.inputs().at(*path));
-      file.set_path(copy / Path(*path).filename());
+      file.set_path(fmt::format("input-{}/{}", ++count, Path(*path).filename().string()));
       const std::string key = storage::InputKey(file.sha256());
       ASSIGN_OR_RETURN(const int64_t bytes, store.Size(key));
       file.set_bytes(bytes);
