@@ -35,6 +35,15 @@ def without_aws(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def profile_of(lent: Mapping[str, str]) -> str:
+    """A credentials file that holds what `temporary_credentials` gave."""
+    return (
+        f"[default]\naws_access_key_id={lent['AccessKeyId']}\n"
+        f"aws_secret_access_key={lent['SecretAccessKey']}\n"
+        f"aws_session_token={lent['SessionToken']}\n"
+    )
+
+
 def _unused_port() -> int:
     """One below the range of outgoing connections, so that it is still free at a restart."""
     while True:

@@ -46,7 +46,8 @@ struct Response {
 // Signs, sends and repeats requests to one bucket. Safe to call from any thread.
 //
 // Errors: NotFound only for a missing object; Invalid only for its key; Unavailable for what may
-// pass by itself or with new credentials; Refused for what an operator must mend; Cancelled.
+// pass by itself or with new credentials; PermissionDenied for bad credentials that cannot change;
+// Refused for whatever else an operator must mend; Cancelled.
 class Client {
  public:
   // Reads the settings, and sends nothing.

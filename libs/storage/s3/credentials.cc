@@ -24,7 +24,8 @@ absl::StatusOr<Credentials> FindCredentials(const Environment& environment,
   const Credentials variables = {.key_id = settings.Variable("AWS_ACCESS_KEY_ID"),
                                  .secret = settings.Variable("AWS_SECRET_ACCESS_KEY"),
                                  .session_token = settings.Variable("AWS_SESSION_TOKEN"),
-                                 .origin = "the AWS_* variables"};
+                                 .origin = "the AWS_* variables",
+                                 .is_fixed = true};
   if (any_set(variables)) return variables;
 
   const std::string profile_name = fmt::format("the AWS profile `{}`", settings.ProfileName());

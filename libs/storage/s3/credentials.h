@@ -17,6 +17,7 @@ struct Credentials {
   std::string session_token;
   absl::Time expiry = absl::InfiniteFuture();  // Only a role's is known.
   std::string origin;                          // For messages: "the instance's role".
+  bool is_fixed = false;  // No others will be found for as long as the process runs.
 
   bool operator==(const Credentials&) const = default;
 };

@@ -50,9 +50,12 @@ Fault Diagnose(const HttpResponse& response, pugi::xml_node error, const Credent
   }
   if (is("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "InvalidTokenId",
          "SignatureDoesNotMatch", "TokenRefreshRequired")) {
-    return {Unavailable("the server refuses the credentials from {} ({})\nhint: renew them",
-                        credentials.origin, words),
-            kNewCredentials};
+    const std::string message =
+        fmt::format("the server refuses the credentials from {} ({})", credentials.origin, words);
+    if (credentials.is_fixed) {
+      return {absl::PermissionDeniedError(message + "\nhint: correct them, and restart")};
+    }
+    return {Unavailable("{}\nhint: renew them", message), kNewCredentials};
   }
   // A 200 with an error in it is a failure that came after the server had begun to answer.
   if (response.succeeded() || response.status == 408 || response.status == 429 ||

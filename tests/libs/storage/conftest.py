@@ -1,20 +1,9 @@
-import shutil
 import signal
 import uuid
 
 import pytest
-import s3_server
 from mock_server import MockServer
 from storage_probe import Probe
-
-
-@pytest.fixture(scope="session")
-def minio(tmp_path_factory):
-    if not s3_server.PROGRAM:
-        pytest.skip(s3_server.WHY_MISSING)
-    with s3_server.S3Server(tmp_path_factory.mktemp("minio")) as server:
-        yield server
-    shutil.rmtree(server.folder)
 
 
 @pytest.fixture

@@ -57,7 +57,8 @@ TEST_F(Storage, NoKeyLeadsOutOfTheStore) {
   const std::string manifest = fmt::format(
       R"({{"version": 1, "files": [{{"path": "../x", "sha256": "{}"}}]}})", Sha256Of(""));
   ASSERT_THAT(PutBytes(store_, ManifestKey("k"), manifest), IsOk());
-  EXPECT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}), FailsWith("manifest is damaged"));
+  EXPECT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}),
+              FailsWith("manifest is damaged"));
 }
 
 TEST_F(Storage, AFolderThatTheSchedulerDidNotMarkIsNotTheStore) {
@@ -100,7 +101,8 @@ TEST_F(Storage, AFolderThatWasNotApprovedOrWasAlteredIsNotFetched) {
   Append("state", "good");
   EXPECT_THAT(StoreFolder(store_, "k", local_, {"state"}, {}, [] { return Refused("no"); }),
               FailsWith("no"));
-  EXPECT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}), FailsWith("manifest is missing"));
+  EXPECT_THAT(FetchFolders(store_, std::vector<std::string>{"k"}, fetched_, {}),
+              FailsWith("manifest is missing"));
 
   ASSERT_THAT(StoreFolder(store_, "k", local_, {"state"}, {}, absl::OkStatus), IsOk());
   ASSERT_THAT(PutBytes(store_, "k/state", "goof"), IsOk());

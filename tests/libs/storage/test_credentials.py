@@ -7,7 +7,7 @@ import urllib.parse
 import pytest
 from harness import eventually
 from mock_server import MockServer, Reply, s3_error
-from s3_server import KEY_ID, SECRET
+from s3_server import KEY_ID, SECRET, profile_of
 from storage_probe import PART, Failure
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
@@ -20,14 +20,6 @@ ROLE = "arn:aws:iam::123456789012:role/trainer"
 def aws(tmp_path):
     (folder := tmp_path / ".aws").mkdir()
     return folder
-
-
-def profile_of(lent):
-    return (
-        f"[default]\naws_access_key_id={lent['AccessKeyId']}\n"
-        f"aws_secret_access_key={lent['SecretAccessKey']}\n"
-        f"aws_session_token={lent['SessionToken']}\n"
-    )
 
 
 def expire(mock, lent):
@@ -185,7 +177,7 @@ def test_unusable_credentials_are_explained(connect, mock, aws, text, variables,
 
 
 def test_a_wrong_secret_is_explained(connect):
-    with pytest.raises(Failure, match=r"^UNAVAILABLE.*refuses the credentials from the AWS_\* var"):
+    with pytest.raises(Failure, match=r"^PERMISSION_DENIED.*credentials from the AWS_\* var"):
         connect(AWS_SECRET_ACCESS_KEY="wrong").put("a")
 
 
