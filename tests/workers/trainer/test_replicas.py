@@ -294,6 +294,26 @@ def test_w5_two_jobs_meet_side_by_side(make_trainer, env):
     assert_same_run(first.end().trainer, second.end().trainer, rel=0)
 
 
+TWO_HOSTS = """
+mount -t tmpfs none /run && ip netns add far && ip link add near type veth peer far netns far
+ip address add 10.0.0.1/24 dev near && ip link set near up && ip link set lo up
+ip -n far address add 10.0.0.2/24 dev far && ip -n far link set far up
+export WORLD_SIZE=3 MASTER_PORT=29500
+RANK=0 MASTER_ADDR=127.1 timeout 30 "$@" & first=$!
+RANK=1 MASTER_ADDR=127.1 timeout 30 "$@" & second=$!
+RANK=2 MASTER_ADDR=10.0.0.1 timeout 30 ip netns exec far "$@"
+wait "$first" && wait "$second"
+"""
+
+
+def test_w5_ranks_meet_where_rank_0s_name_means_loopback_on_its_own_host(trainer):
+    """`127.1` stands for such a name: only a look-up shows that it is loopback."""
+    wrapper = [*isolated("--net", "--mount"), "bash", "-ec", TWO_HOSTS, "bash"]
+    process = trainer.start(trainer.job, wrapper=wrapper)
+    log = process.communicate()[1]
+    assert process.returncode == 0 and len(trainer.series()) == 30, log
+
+
 def test_w5_an_interface_that_is_not_there_is_named(trainer):
     attempt = Attempt(trainer, "aa", env={"GLOO_SOCKET_IFNAME": "nowhere0"}).end(1)
     assert "through nowhere0" in "".join(attempt.logs)
