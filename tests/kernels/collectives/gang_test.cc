@@ -49,6 +49,7 @@ TEST(Gang, HearsOfALossWhileItIsBusyElsewhere) {
   const absl::Status loss = heard.get_future().get();
   EXPECT_TRUE(IsPeersFault(loss));
   EXPECT_THAT(MessageOf(loss), HasSubstr("rank 2 has failed"));
+  EXPECT_TRUE(first.get().ok() && second.get().ok());
 }
 
 TEST(Gang, GivesUpOnARankThatNeverComesOrFallsSilent) {
@@ -65,6 +66,7 @@ TEST(Gang, GivesUpOnARankThatNeverComesOrFallsSilent) {
   const absl::Status failure = impatient(0, absl::Seconds(1)).get().value()->Part();
   EXPECT_TRUE(IsPeersFault(failure));
   EXPECT_EQ(MessageOf(failure), "gave up waiting for rank 1");
+  EXPECT_TRUE(silent.get().ok());
 }
 
 TEST(Gang, MeetsInSpiteOfStrangersAndRanksOfOtherJobs) {
@@ -90,6 +92,7 @@ TEST(Gang, TurnsAwayASecondRankOfTheSameNumber) {
   }
   EXPECT_THAT(MessageOf(twins[refused].get().status()), HasSubstr("it has a rank 1 already"));
   EXPECT_EQ(Joining(InvitationFor(2, 3, port)).get().status(), absl::OkStatus());
+  EXPECT_EQ(first.get().status(), absl::OkStatus());
 }
 
 }  // namespace

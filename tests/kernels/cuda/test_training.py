@@ -21,7 +21,8 @@ MODELS = {
 }
 # scripts/gpu-check names the host's GPUs. The emulator has as many as it is told to show.
 GPUS = int(os.environ.get("STOKER_TEST_GPUS", "3"))
-EMULATED = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(GPUS)))} if "emulated" in MODULE else {}
+EMULATED = MODULE.endswith("cuda_emulated.so")
+VISIBLE = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(GPUS)))} if EMULATED else {}
 STEPS = 8
 # Of each step's loss and gradient norm. In these steps the loss falls by more than a tenth.
 TOLERANCES = {"fp32": 1e-4, "bf16": 2e-2}
@@ -44,7 +45,7 @@ class Runs(unittest.TestCase):
     def start(self, device, *arguments, env=None, program="bin/stoker-train"):
         environment = {
             **os.environ,
-            **EMULATED,
+            **VISIBLE,
             **(env or {}),
             "TMPDIR": str(self.folder),
             "STOKER_DEVICE": device,
