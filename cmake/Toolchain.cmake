@@ -19,7 +19,9 @@ add_link_options(LINKER:--as-needed)
 
 if(STOKER_SANITIZERS)
   set(flags -fsanitize=${STOKER_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags};-O1;-g1>")
+  # Asio has fences, which ThreadSanitizer ignores and GCC warns of.
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:${flags};-O1;-g1>" "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>")
   add_link_options(-fsanitize=${STOKER_SANITIZERS})
 endif()
 

@@ -18,7 +18,7 @@ namespace stoker::spec {
 namespace {
 
 constexpr int32_t kMaxInt = std::numeric_limits<int32_t>::max();
-constexpr int kMaxReplicas = 16'384;
+constexpr int kMaxReplicas = 4096;
 constexpr int kMaxHeadSize = 256;
 constexpr int kByteTokens = 256;
 // Linux refuses to start a program with a longer argument or variable.

@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import PYTHON, Cluster, end_reasons, eventually, is_alive, kill
+from harness import PYTHON, Cluster, end_reasons, eventually, is_alive, kill, train_job
 
 
 @pytest.fixture(scope="module")
@@ -153,6 +153,72 @@ def test_a_worker_restarts_under_a_gang_without_stopping_it(nodes):
     nodes.up()
     flag.touch()
     assert end_reasons(nodes.wait(job)) == ["SUCCEEDED"]
+
+
+STEPS = 300
+
+
+def training(replicas, **settings):
+    return train_job(STEPS, replicas=replicas, checkpoint={"every": "20 steps"}) | settings
+
+
+def losses(cluster, job):
+    return [step["loss"] for step in cluster.json("metrics", job)]
+
+
+def saved_once(cluster, job):
+    return replicas_of(cluster.until(job, lambda status: status["checkpoints"], "a checkpoint"))
+
+
+@pytest.fixture(scope="module")
+def unbroken(three_nodes):
+    """The losses on three replicas, two of them on one node."""
+    three_nodes.wait(job := three_nodes.submit(training(3)))
+    return losses(three_nodes, job)
+
+
+def test_replicas_across_nodes_train_as_one_does(nodes, unbroken):
+    nodes.wait(alone := nodes.submit(training(1)))
+    assert len(unbroken) == STEPS
+    assert unbroken[:50] == pytest.approx(losses(nodes, alone)[:50], abs=1e-4)
+    assert nodes.cli("generate", alone - 1, "--prompt", "the", "--max-tokens", 5).stdout
+
+
+def test_t7_ranks_that_move_between_attempts_give_the_same_bits(nodes, unbroken):
+    job = nodes.submit(training(3))
+    before = [replica["node"] for replica in saved_once(nodes, job)]
+    nodes.cli("node", "drain", before[0])
+    status = nodes.wait(job)
+    nodes.cli("node", "undrain", before[0])
+    assert end_reasons(status) == ["DRAINED", "SUCCEEDED"]
+    assert all(now["node"] != was for now, was in zip(replicas_of(status), before, strict=True))
+    assert losses(nodes, job) == unbroken
+    assert "passing over" not in nodes.logs(job)
+
+
+@pytest.mark.parametrize(
+    ("how", "ending", "words"),
+    [
+        (signal.SIGKILL, "FAILED", "rank 2 on {}: killed by SIGKILL"),
+        (signal.SIGSTOP, "STALLED", "stalled: it reported no step for 4s; rank 2 on {} was susp"),
+    ],
+)
+def test_w7_a_dead_or_stalled_rank_is_named_and_the_job_goes_on(
+    nodes, unbroken, how, ending, words
+):
+    job = nodes.submit(training(3, stall_timeout="4s", grace_period="1h"))
+    victim = saved_once(nodes, job)[2]
+    os.kill(victim["pid"], how)
+    status = nodes.wait(job)
+    assert (end_reasons(status), status["retries_used"]) == ([ending, "SUCCEEDED"], 1)
+    assert status["attempts"][0]["reason"].startswith(words.format(victim["node"]))
+    assert losses(nodes, job) == unbroken
+
+
+def test_replicas_divide_the_cores_of_a_node_without_gpus(idle):
+    spec = train_job(5, replicas=3, resources={})
+    status = idle.up("--cpus", 7).wait(idle.submit(spec))
+    assert [replica["cpus"] for replica in replicas_of(status)] == [2, 2, 2]
 
 
 def test_a_gang_that_the_cluster_cannot_hold_is_refused(nodes):

@@ -1,6 +1,7 @@
 """However a job is interrupted, it goes on as if it had not been."""
 
 import os
+import shutil
 import signal
 from datetime import UTC, datetime
 from pathlib import Path
@@ -176,3 +177,14 @@ def test_an_old_checkpoint_stays_until_its_successor_is_durable(idle):
     partial.unlink()
     idle.until(job, lambda status: status["checkpoints"][0]["step"] > last["step"])
     eventually(lambda: not folder_of(last).exists(), "the old checkpoint to go")
+
+
+def test_a_home_of_format_1_comes_up_with_its_settings_jobs_and_files(idle):
+    shutil.copytree(Path(__file__).parent / "format-1", idle.home)
+    assert idle.up().info["token"] == "example-token"
+    assert [node["offer"]["cpus"] for node in idle.json("node", "list")] == [2, 2]
+    assert [job["spec"]["name"] for job in idle.json("jobs", "--all")] == ["spread", "packed"]
+    assert idle.cli("logs", "spread", "--rank", 1).stdout == "this is rank 1\n"
+    idle.cli("export", "spread", "out")
+    assert (idle.folder / "out/result-1").read_text() == "done\n"
+    assert idle.submit({"command": "true"}) == 3

@@ -17,7 +17,8 @@ constexpr int kFaultyTicks = 120;
 class RandomHistory {
  public:
   explicit RandomHistory(uint64_t seed)
-      : sim_({.nodes = kNodes, .gpus = 2, .schedulers = kSchedulers, .seed = seed}), world_(sim_.world()) {}
+      : sim_({.nodes = kNodes, .gpus = 2, .schedulers = kSchedulers, .seed = seed}),
+        world_(sim_.world()) {}
 
   // Returns how many acknowledged jobs only Redis had known, when it went back in time.
   int Run() {
@@ -27,8 +28,8 @@ class RandomHistory {
     const int fault_rate = 2 + world_.Below(20);
     may_go_back_ = world_.Chance(30);
     for (int tick = 0; tick < kFaultyTicks; ++tick) {
-      if (world_.Chance(15)) ActAsUser();
       if (world_.Chance(fault_rate)) BreakSomething();
+      if (world_.Chance(15)) ActAsUser();
       if (world_.Chance(fault_rate)) MendSomething(AnyNode(), world_.Below(kSchedulers));
       sim_.Pass(kTick);
     }
@@ -41,7 +42,8 @@ class RandomHistory {
       return sim_.IsIdle();
     });
     for (const auto& [id, job] : sim_.redis().data().jobs) {
-      EXPECT_THAT(job->state(), testing::AnyOf(JOB_STATE_SUCCEEDED, JOB_STATE_CANCELLED)) << sim_.Job(id).DebugString();
+      EXPECT_THAT(job->state(), testing::AnyOf(JOB_STATE_SUCCEEDED, JOB_STATE_CANCELLED))
+          << sim_.Job(id).DebugString();
     }
     EXPECT_TRUE(is_idle);
     return sim_.JobsLostToRedis();
@@ -59,8 +61,12 @@ class RandomHistory {
       const int steps = world_.lengths.contains(name) ? world_.lengths[name] : 1 + world_.Below(30);
       const int gpus = world_.Below(3);
       const std::vector<std::string> settings = {
-          fmt::format("replicas={}", 1 + world_.Below(3)), fmt::format("resources.gpus={}", gpus),
-          fmt::format("checkpoint.keep={}", 1 + world_.Below(2)), "preemptible=true", "retries=1000", "stall_timeout=8s"};
+          fmt::format("replicas={}", 1 + world_.Below(3)),
+          fmt::format("resources.gpus={}", gpus),
+          fmt::format("checkpoint.keep={}", 1 + world_.Below(2)),
+          "preemptible=true",
+          "retries=1000",
+          "stall_timeout=8s"};
       if (sim_.TrySubmit(name, steps, settings).ok()) ++submitted_;
     } else if (world_.Chance(15)) {
       Drain(sim_, AnyNode()).IgnoreError();
@@ -73,7 +79,7 @@ class RandomHistory {
   void BreakSomething() {
     const std::string node = AnyNode();
     const int scheduler = world_.Below(kSchedulers);
-    switch (world_.Below(11)) {
+    switch (world_.Below(12)) {
       case 0:
         return sim_.Isolate(node);
       case 1:
@@ -99,6 +105,9 @@ class RandomHistory {
       case 9:
         sim_.KillRank(AnyJob(), scheduler);
         return;
+      case 10:
+        sim_.node(node).is_disk_full = true;
+        return;
       default:
         if (may_go_back_) sim_.RollBack(1 + world_.Below(12));
     }
@@ -106,6 +115,7 @@ class RandomHistory {
 
   void MendSomething(const std::string& node, int scheduler) {
     sim_.Isolate(node, false);
+    sim_.node(node).is_disk_full = false;
     sim_.node(node).StartWorker();
     sim_.StartScheduler(scheduler);
     sim_.FreezeScheduler(scheduler, false);
@@ -137,11 +147,13 @@ TEST(AnyHistory, KeepsTheInvariantsAndEveryJobFinishes) {
   const std::string chosen = GetEnv("STOKER_SEEDS");
   const std::vector<std::string> range = absl::StrSplit(chosen.empty() ? "1-500" : chosen, '-');
   int64_t lost = 0;
-  for (uint64_t seed = std::stoull(range.front()); seed <= std::stoull(range.back()) && !HasFailure(); ++seed) {
+  for (uint64_t seed = std::stoull(range.front());
+       seed <= std::stoull(range.back()) && !HasFailure(); ++seed) {
     SCOPED_TRACE(fmt::format("STOKER_SEEDS={}", seed));
     lost += RandomHistory(seed).Run();
   }
-  fmt::print("jobs lost where Redis went back and their scheduler could not write them again: {}\n", lost);
+  fmt::print("jobs lost where Redis went back and their scheduler could not write them again: {}\n",
+             lost);
 }
 
 }  // namespace

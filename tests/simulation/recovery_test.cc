@@ -1,4 +1,3 @@
-#include "services/scheduler/leader/requests.h"
 #include "tests/simulation/scenario.h"
 
 namespace stoker::sim {
@@ -34,6 +33,59 @@ TEST(NodeLoss, AnAttemptThatNothingReplacedIsTakenBack) {
     sim.Pass(absl::Seconds(5));
     EXPECT_THAT(Endings(sim.Job(job)), ElementsAre(END_REASON_SUCCEEDED));
   }
+}
+
+TEST(NodeLoss, AJobThatFinishedUnseenIsNotRunAgainForADrain) {
+  SimCluster sim({.nodes = 2});
+  const JobId job = sim.Submit({"preemptible=true"});
+  sim.Isolate("a");
+  sim.Finish(job);
+  ASSERT_THAT(Drain(sim, "a"), IsOk());
+  sim.Isolate("a", false);
+  sim.Pass(absl::Seconds(5));
+  EXPECT_THAT(Endings(sim.Job(job)), ElementsAre(END_REASON_SUCCEEDED));
+}
+
+TEST(NodeLoss, AnAttemptThatIsTakenBackStillLeavesADrainedNode) {
+  SimCluster sim({});
+  const JobId job = sim.Submit({"preemptible=true"});
+  sim.Isolate("a");
+  sim.Pass(2 * kNodeTimeout);
+  ASSERT_THAT(Drain(sim, "a"), IsOk());
+  sim.Isolate("a", false);
+  sim.Pass(absl::Seconds(5));
+  EXPECT_THAT(Endings(sim.Job(job)), ElementsAre(END_REASON_DRAINED));
+}
+
+TEST(Obstacles, AJobMovesOffANodeThatCannotStartIt) {
+  SimCluster sim({.nodes = 2});
+  sim.node("a").is_disk_full = true;
+  const JobId job = sim.Submit({"retries=0"});
+  EXPECT_EQ(sim.Job(job).reason(), "the disk is full");
+  ASSERT_TRUE(RunsAttempt(sim, job, 2));
+  EXPECT_EQ(sim.NodeOf(job), "b");
+}
+
+TEST(Obstacles, OnlyACancelledJobGivesUpOnItsFiles) {
+  SimCluster sim({});
+  const JobId job = sim.Submit();
+  sim.world().hazards.upload_errors = 100;
+  ASSERT_THAT(sim.Control(job, Action::kHold), IsOk());
+  sim.Pass(5 * kNodeTimeout);
+  EXPECT_EQ(sim.State(job), JOB_STATE_STOPPING);
+  ASSERT_THAT(sim.Control(job, Action::kCancel), IsOk());
+  sim.Pass(kNodeTimeout);
+  EXPECT_EQ(sim.Job(job).reason(), "cancelled, without its last files; on a: the store refuses");
+  EXPECT_TRUE(sim.IsIdle());
+}
+
+TEST(RedisGoesBack, AJobThatIsLiveAgainIsLeftAloneUntilTheReload) {
+  SimCluster sim({});
+  const JobId job = sim.Submit();
+  ASSERT_THAT(sim.Control(job, Action::kCancel), IsOk());
+  while (sim.State(job) != JOB_STATE_RUNNING) sim.RollBack(1);
+  EXPECT_THAT(sim.Control(job, Action::kHold), FailsWith("gone back in time"));
+  EXPECT_EQ(sim.State(job), JOB_STATE_CANCELLED);
 }
 
 TEST(Failover, AStandbyTakesOverAndTheOldLeaderWritesNoMore) {

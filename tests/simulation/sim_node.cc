@@ -38,8 +38,12 @@ class SimNode::SimShare final : public worker::Share {
     report.set_phase(phase_);
     const auto folder = node_.disk_.find(uid());
     for (int i = 0; i < assignment_.replicas(); ++i) {
-      *report.add_replicas() = folder == node_.disk_.end() ? v1::ReplicaReport() : folder->second.replicas[i];
+      *report.add_replicas() =
+          folder == node_.disk_.end() ? v1::ReplicaReport() : folder->second.replicas[i];
     }
+    if (phase_ == v1::SHARE_PHASE_PREPARING && node_.is_disk_full)
+      report.set_obstacle("the disk is full");
+    if (has_upload_failed_) report.set_obstacle("the store refuses");
     queue_.AddTo(report);
     return report;
   }
@@ -65,8 +69,10 @@ class SimNode::SimShare final : public worker::Share {
   void Launch(Folder& folder) {
     if (folder.replicas.front().pid() == 0) {
       if (is_discarded_ || directive_ >= v1::DIRECTIVE_STOP) {
-        for (v1::ReplicaReport& replica : folder.replicas) node_.Exit(folder, replica, v1::END_REASON_DRAINED);
-      } else if (phase_ == v1::SHARE_PHASE_PREPARING && world_.Chance(world_.hazards.upload_errors)) {
+        for (v1::ReplicaReport& replica : folder.replicas)
+          node_.Exit(folder, replica, v1::END_REASON_DRAINED);
+      } else if (phase_ == v1::SHARE_PHASE_PREPARING &&
+                 (node_.is_disk_full || world_.Chance(world_.hazards.upload_errors))) {
         return;
       } else {
         world_.gangs[uid()].prepared_nodes.insert(assignment_.node_rank());
@@ -81,8 +87,9 @@ class SimNode::SimShare final : public worker::Share {
   void Watch(Folder& folder) {
     folder.is_signalled |= directive_ >= v1::DIRECTIVE_STOP;
     // A kill takes its time, and the end of the grace period longer.
-    const bool is_killed = (is_discarded_ || directive_ == v1::DIRECTIVE_ABORT) ? world_.Chance(50)
-                                                                                : folder.is_signalled && ++ticks_signalled_ > 20;
+    const bool is_killed = (is_discarded_ || directive_ == v1::DIRECTIVE_ABORT)
+                               ? world_.Chance(50)
+                               : folder.is_signalled && ++ticks_signalled_ > 20;
     for (v1::ReplicaReport& replica : folder.replicas) {
       if (is_killed && IsRunning(replica)) node_.Exit(folder, replica, v1::END_REASON_DRAINED);
     }
@@ -103,11 +110,13 @@ class SimNode::SimShare final : public worker::Share {
     if (uploading_ && --ticks_left_ == 0) {
       using enum CheckpointQueue::Result;
       const bool fails = world_.Chance(world_.hazards.upload_errors);
+      has_upload_failed_ = fails;
       if (!fails) world_.store.insert(storage::PartKey(uploading_->key(), assignment_.node_rank()));
       queue_.End(fails ? kFailed : world_.hazards.upload_ticks > 4 ? kStoredSlowly : kStored);
       uploading_.reset();
     }
-    if (!uploading_ && (uploading_ = queue_.Begin())) ticks_left_ = 1 + world_.Below(world_.hazards.upload_ticks);
+    if (!uploading_ && (uploading_ = queue_.Begin()))
+      ticks_left_ = 1 + world_.Below(world_.hazards.upload_ticks);
     if (!uploading_ && phase_ == v1::SHARE_PHASE_EXITED) phase_ = v1::SHARE_PHASE_DONE;
 
     dropped_ += std::ssize(queue_.TakeDropped());
@@ -126,6 +135,7 @@ class SimNode::SimShare final : public worker::Share {
   int ticks_signalled_ = 0;
   int64_t lines_read_ = 0;
   int64_t dropped_ = 0;
+  bool has_upload_failed_ = false;
   bool is_discarded_ = false;
   bool is_gone_ = false;
 };
@@ -135,7 +145,8 @@ SimNode::SimNode(World& world, const std::string& name, int gpus, int cpus) : wo
   identity_.set_node_uid(name);
   identity_.mutable_offer()->set_cpus(cpus);
   identity_.mutable_offer()->set_memory_bytes(64 * kGiB);
-  for (int gpu = 0; gpu < gpus; ++gpu) identity_.mutable_offer()->add_gpus()->set_uuid(name + std::to_string(gpu));
+  for (int gpu = 0; gpu < gpus; ++gpu)
+    identity_.mutable_offer()->add_gpus()->set_uuid(name + std::to_string(gpu));
   StartWorker();
 }
 
@@ -175,7 +186,8 @@ bool SimNode::KillProcess(const std::string& attempt_uid, int rank) {
   if (found == disk_.end()) return false;
   Folder& folder = found->second;
   const int index = rank - folder.assignment.first_rank();
-  if (index < 0 || index >= folder.assignment.replicas() || !IsRunning(folder.replicas[index])) return false;
+  if (index < 0 || index >= folder.assignment.replicas() || !IsRunning(folder.replicas[index]))
+    return false;
   Exit(folder, folder.replicas[index], v1::END_REASON_FAILED);
   folder.replicas[index].mutable_outcome()->set_reason("killed by SIGKILL");
   return true;
@@ -192,13 +204,17 @@ void SimNode::StartProcesses(Folder& folder) {
   const v1::Assignment& assignment = folder.assignment;
   for (const auto& [uid, other] : disk_) {
     for (int i = 0; i < other.assignment.gpus_size(); ++i) {
-      const bool is_held = IsRunning(other.replicas[i * other.assignment.replicas() / other.assignment.gpus_size()]);
-      world_.Require(!is_held || std::ranges::count(assignment.gpus(), other.assignment.gpus(i).uuid(), &v1::Gpu::uuid) == 0,
-                     "two processes ran on one GPU");
+      const bool is_held =
+          IsRunning(other.replicas[i * other.assignment.replicas() / other.assignment.gpus_size()]);
+      world_.Require(
+          !is_held || std::ranges::count(assignment.gpus(), other.assignment.gpus(i).uuid(),
+                                         &v1::Gpu::uuid) == 0,
+          "two processes ran on one GPU");
     }
   }
   Gang& gang = world_.gangs[AttemptOf(assignment).uid()];
-  world_.Require(std::ssize(gang.prepared_nodes) == assignment.nodes(), "a rank started before all were ready");
+  world_.Require(std::ssize(gang.prepared_nodes) == assignment.nodes(),
+                 "a rank started before all were ready");
   const auto& checkpoints = assignment.job().checkpoints();
   if (gang.started_ranks.empty() && !checkpoints.empty()) gang.step = checkpoints.rbegin()->step();
   for (int i = 0; i < assignment.replicas(); ++i) {
@@ -214,8 +230,8 @@ void SimNode::RunProcesses(Folder& folder) {
   Gang& gang = world_.gangs[AttemptOf(folder.assignment).uid()];
   gang.is_asked_to_stop |= folder.is_signalled;
   const int length = world_.lengths.at(job.name());
-  if (std::ssize(gang.started_ranks) == job.replicas() && !gang.is_over && !gang.is_broken && !gang.is_stuck &&
-      std::exchange(gang.last_step_time, world_.now) != world_.now) {
+  if (std::ssize(gang.started_ranks) == job.replicas() && !gang.is_over && !gang.is_broken &&
+      !gang.is_stuck && std::exchange(gang.last_step_time, world_.now) != world_.now) {
     gang.is_over = ++gang.step >= length || gang.is_asked_to_stop;
     if (gang.is_over || gang.step % kStepsBetweenSaves == 0) gang.saved_steps.push_back(gang.step);
   }
@@ -225,7 +241,10 @@ void SimNode::RunProcesses(Folder& folder) {
     replica.mutable_progress()->set_step(gang.step - gang.step % kStepsBetweenSaves);
     replica.set_step_lines(replica.progress().step());
     if (gang.is_over) {
-      Exit(folder, replica, folder.is_signalled ? v1::END_REASON_DRAINED : gang.step >= length ? v1::END_REASON_SUCCEEDED : v1::END_REASON_FAILED);
+      Exit(folder, replica,
+           folder.is_signalled   ? v1::END_REASON_DRAINED
+           : gang.step >= length ? v1::END_REASON_SUCCEEDED
+                                 : v1::END_REASON_FAILED);
     } else if (gang.is_broken && !gang.is_stuck) {
       Exit(folder, replica, v1::END_REASON_FAILED);
       replica.mutable_outcome()->set_blames_peer(true);
@@ -249,7 +268,9 @@ void SimNode::Tick() {
 std::optional<v1::WorkerReport> SimNode::NextReport() {
   if (!roster_) return std::nullopt;
   const v1::WorkerReport& report = roster_->Report();
-  if (std::exchange(last_serial_, report.serial()) == report.serial() && world_.now < next_heartbeat_) return std::nullopt;
+  if (std::exchange(last_serial_, report.serial()) == report.serial() &&
+      world_.now < next_heartbeat_)
+    return std::nullopt;
   next_heartbeat_ = world_.now + absl::Seconds(1);
   return report;
 }

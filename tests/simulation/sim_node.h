@@ -7,8 +7,8 @@
 
 namespace stoker::sim {
 
-// A machine. Its worker is the real Roster and CheckpointQueue; its disk and its jobs' processes are
-// make-believe, and outlive the worker.
+// A machine. Its worker is the real Roster and CheckpointQueue; its disk and its jobs' processes
+// are make-believe, and outlive the worker.
 class SimNode {
  public:
   SimNode(World& world, const std::string& name, int gpus, int cpus);
@@ -27,8 +27,9 @@ class SimNode {
   // Returns whether that rank was running here.
   bool KillProcess(const std::string& attempt_uid, int rank);
 
-  bool has_worker() const { return roster_.has_value(); }
   std::vector<std::string> attempts() const;
+
+  bool is_disk_full = false;  // It can start nothing.
 
  private:
   class SimShare;
@@ -40,7 +41,9 @@ class SimNode {
     bool is_signalled = false;
   };
 
-  static bool IsRunning(const v1::ReplicaReport& replica) { return replica.pid() != 0 && !replica.has_outcome(); }
+  static bool IsRunning(const v1::ReplicaReport& replica) {
+    return replica.pid() != 0 && !replica.has_outcome();
+  }
   void StartProcesses(Folder& folder);
   void RunProcesses(Folder& folder);
   void Exit(Folder& folder, v1::ReplicaReport& replica, v1::EndReason reason);

@@ -4,7 +4,7 @@
 #include <stop_token>
 
 #include "libs/rpc/rpc.h"
-#include "workers/daemon/worker.h"
+#include "workers/daemon/node/worker.h"
 
 namespace stoker::worker {
 

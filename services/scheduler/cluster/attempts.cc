@@ -12,6 +12,9 @@
 namespace stoker::scheduler {
 namespace {
 
+// If this many could not start a job, the fault is hardly theirs.
+constexpr size_t kMostAvoidedNodes = 3;
+
 void SetOutcome(v1::Attempt& attempt, int rank, const v1::Outcome& outcome, absl::Time exit_time) {
   v1::Replica& replica = *attempt.mutable_replicas(rank);
   *replica.mutable_outcome() = outcome;
@@ -53,8 +56,9 @@ void Cluster::Start(const Placement& placement, absl::Time now) {
   JobEntry& entry = state_.jobs.at(placement.job);
   v1::Job& job = entry.job;
   // After a restore, a checkpoint may be of an attempt that the record lacks.
-  const int32_t last = std::max(job.attempts().empty() ? 0 : LastAttempt(job).number(),
-                                job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->attempt());
+  const int32_t last =
+      std::max(job.attempts().empty() ? 0 : LastAttempt(job).number(),
+               job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->attempt());
   v1::Attempt& attempt = *job.add_attempts();
   attempt.set_number(last + 1);
   attempt.set_uid(NewUid());
@@ -66,6 +70,8 @@ void Cluster::Start(const Placement& placement, absl::Time now) {
 }
 
 void Cluster::Occupy(JobEntry& entry, absl::Time now) {
+  entry.as_placed = entry.job;
+  entry.as_placed.mutable_attempts()->DeleteSubrange(0, entry.job.attempts_size() - 1);
   entry.shares.clear();
   for (const v1::Replica& replica : LastAttempt(entry.job).replicas()) {
     if (entry.shares.empty() || entry.shares.back().node != replica.node()) {
@@ -96,6 +102,7 @@ void Cluster::Stop(JobEntry& entry, v1::EndReason reason, std::string words, abs
 
 void Cluster::EnforceLimits(JobEntry& entry, absl::Time now) {
   const v1::Job& job = entry.job;
+  GetAroundObstacles(entry, now);
   if (HasExited(LastAttempt(job))) return;
   // On a node that is down it may have ended in time, which the next report will tell.
   for (const ShareEntry& share : entry.shares) {
@@ -104,10 +111,30 @@ void Cluster::EnforceLimits(JobEntry& entry, absl::Time now) {
   const absl::Duration limit = FromProto(job.spec().time_limit());
   if (job.spec().has_time_limit() &&
       FromProto(job.time_used()) + RunTime(LastAttempt(job), now) >= limit) {
-    Stop(entry, v1::END_REASON_TIME_LIMIT, "reached its time limit of " + SpellDuration(limit), now);
+    Stop(entry, v1::END_REASON_TIME_LIMIT, "reached its time limit of " + SpellDuration(limit),
+         now);
   } else if (job.state() == v1::JOB_STATE_RUNNING &&
              now - entry.last_step_time >= FromProto(job.spec().stall_timeout())) {
     Stop(entry, v1::END_REASON_STALLED, StallInWords(entry), now);
+  }
+}
+
+// A node that reports an obstacle gets as long to clear it as a silent one gets to return.
+void Cluster::GetAroundObstacles(JobEntry& entry, absl::Time now) {
+  const v1::Job& job = entry.job;
+  for (ShareEntry& share : entry.shares) {
+    if (IsLost(job, share) || now - share.obstructed_since < options_.node_timeout) continue;
+    const std::string obstacle = fmt::format("on {}: {}", share.node, share.report.obstacle());
+    if (LastAttempt(job).stop_reason() == v1::END_REASON_CANCELLED && HasExited(LastAttempt(job)) &&
+        now - FromProto(job.control_time()) >= options_.node_timeout) {
+      MutableLastAttempt(entry.job).set_reason("cancelled, without its last files; " + obstacle);
+      Lose(entry, share, obstacle, now);
+    } else if (job.state() == v1::JOB_STATE_PREPARING &&
+               state_.nodes.size() > entry.shares.size() &&
+               entry.avoided_nodes.size() < kMostAvoidedNodes &&
+               entry.avoided_nodes.insert(share.node).second) {
+      Stop(entry, v1::END_REASON_DRAINED, obstacle, now);
+    }
   }
 }
 
@@ -116,6 +143,8 @@ void Cluster::Update(JobEntry& entry, ShareEntry& share, const v1::ShareReport& 
   share.report = report;
   share.report.clear_job();
   share.report_time = now;
+  share.obstructed_since =
+      report.obstacle().empty() ? absl::InfiniteFuture() : std::min(share.obstructed_since, now);
   jobs_to_review_.insert(entry.job.id());
 
   v1::Attempt& attempt = MutableLastAttempt(entry.job);
@@ -144,7 +173,8 @@ void Cluster::Update(JobEntry& entry, ShareEntry& share, const v1::ShareReport& 
 }
 
 void Cluster::Lose(JobEntry& entry, ShareEntry& share, const std::string& reason, absl::Time now) {
-  const bool is_durable = share.report.phase() == v1::SHARE_PHASE_DONE && !HasUncommitted(entry.job, share);
+  const bool is_durable =
+      share.report.phase() == v1::SHARE_PHASE_DONE && !HasUncommitted(entry.job, share);
   share.report.clear_staged_checkpoints();
   v1::Outcome lost;
   lost.set_end_reason(v1::END_REASON_NODE_LOST);
@@ -177,7 +207,8 @@ void Cluster::Review(JobEntry& entry, absl::Time now) {
     effects_.to_sweep.insert(job.id());
   }
   attempt.clear_pending_checkpoint();
-  if (auto pending = NewestPending(entry)) *attempt.mutable_pending_checkpoint() = *std::move(pending);
+  if (auto pending = NewestPending(entry))
+    *attempt.mutable_pending_checkpoint() = *std::move(pending);
 
   const auto is_over = [&](const ShareEntry& share) {
     return IsLost(job, share) || share.report.phase() == v1::SHARE_PHASE_DONE;
@@ -189,13 +220,19 @@ void Cluster::Review(JobEntry& entry, absl::Time now) {
   const auto has_started = [](const v1::Replica& replica) {
     return replica.pid() != 0 || replica.has_outcome();
   };
-  if (job.state() == v1::JOB_STATE_PREPARING && std::ranges::all_of(attempt.replicas(), has_started)) {
+  if (job.state() == v1::JOB_STATE_PREPARING &&
+      std::ranges::all_of(attempt.replicas(), has_started)) {
     Move(job, v1::JOB_STATE_RUNNING, "", now);
+    entry.avoided_nodes.clear();
+  }
+  if (IsOutnumbered(job) && !HasExited(attempt)) {
+    Stop(entry, v1::END_REASON_PREEMPTED, "a checkpoint of a later attempt was found", now);
   }
   if (attempt.stop_reason() == v1::END_REASON_UNSPECIFIED && !HasExited(attempt)) {
     if (const std::optional<v1::Outcome> failure = FirstFailure(attempt)) {
       const bool is_lost = failure->end_reason() == v1::END_REASON_NODE_LOST;
-      Stop(entry, is_lost ? v1::END_REASON_NODE_LOST : v1::END_REASON_FAILED, failure->reason(), now);
+      Stop(entry, is_lost ? v1::END_REASON_NODE_LOST : v1::END_REASON_FAILED, failure->reason(),
+           now);
     }
   }
   const std::string obstacle = Obstacle(entry);
@@ -219,6 +256,8 @@ void Cluster::End(JobEntry& entry, absl::Time now) {
     node.attempts_to_discard.insert(attempt.uid());
     RefreshState(node);
   }
+
+  entry.as_placed = {};
 
   const v1::Outcome verdict = Verdict(job);
   attempt.set_end_reason(verdict.end_reason());

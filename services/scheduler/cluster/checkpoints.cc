@@ -51,9 +51,18 @@ bool Keep(v1::Job& job, const v1::Checkpoint& checkpoint) {
 }
 
 bool HasUncommitted(const v1::Job& job, const ShareEntry& share) {
-  const auto is_newer = [&](const v1::Checkpoint& part) { return IsNewerThanKept(job, part.key()); };
+  const auto is_newer = [&](const v1::Checkpoint& part) {
+    return IsNewerThanKept(job, part.key());
+  };
   return std::ranges::any_of(share.report.staged_checkpoints(), is_newer) ||
          std::ranges::any_of(share.report.stored_checkpoints(), is_newer);
+}
+
+bool IsOutnumbered(const v1::Job& job) {
+  if (job.checkpoints().empty()) return false;
+  const v1::Checkpoint& newest = *job.checkpoints().rbegin();
+  return newest.attempt() >= LastAttempt(job).number() &&
+         newest.key().find(LastAttempt(job).uid()) == std::string::npos;
 }
 
 bool CommitStored(JobEntry& entry, absl::Time now) {
@@ -80,7 +89,8 @@ std::optional<v1::Checkpoint> NewestPending(const JobEntry& entry) {
 
 std::string ChooseToStore(const JobEntry& entry) {
   if (entry.shares.size() == 1) return "";
-  if (Assemble(entry, entry.checkpoint_to_store, Where::kAnywhere)) return entry.checkpoint_to_store;
+  if (Assemble(entry, entry.checkpoint_to_store, Where::kAnywhere))
+    return entry.checkpoint_to_store;
   return NewestPending(entry).value_or(v1::Checkpoint()).key();
 }
 

@@ -55,9 +55,8 @@ Cluster::Cluster(Records records, ClusterOptions options, absl::Time now)
   state_.former_uid = records.former_cluster_uid;
   state_.next_job_id = records.next_job_id;
   for (const v1::Node& node : records.nodes) {
-    state_.nodes[node.name()] = {.node = node,
-                                 .last_heard = now,
-                                 .is_unaccounted = node.state() != v1::NODE_STATE_DOWN};
+    state_.nodes[node.name()] = {
+        .node = node, .last_heard = now, .is_unaccounted = node.state() != v1::NODE_STATE_DOWN};
   }
   for (v1::Job& record : records.jobs) {
     JobEntry& entry = Insert(MakeEntry(std::move(record)));
@@ -214,6 +213,7 @@ void Cluster::Advance(absl::Time now) {
     }
   };
   review();
+  std::set<JobId> placed;
   for (auto& [name, node] : state_.nodes) {
     if (!node.is_given_up && now - node.last_heard >= options_.node_timeout) {
       node.is_given_up = true;
@@ -221,12 +221,13 @@ void Cluster::Advance(absl::Time now) {
       node.is_unaccounted = false;
       RefreshState(node);
       changed_nodes_.insert(name);
-      LoseAllOn(node, fmt::format("{} was silent for {}", name, FormatElapsed(options_.node_timeout)), now);
+      LoseAllOn(node,
+                fmt::format("{} was silent for {}", name, FormatElapsed(options_.node_timeout)),
+                now);
     }
-    for (const JobId id : node.jobs) {
-      if (JobEntry& entry = state_.jobs.at(id); entry.shares.front().node == name) EnforceLimits(entry, now);
-    }
+    placed.insert(node.jobs.begin(), node.jobs.end());
   }
+  for (const JobId id : placed) EnforceLimits(state_.jobs.at(id), now);
   review();
   if (!needs_pass_ || IsSettling(now)) return;
 

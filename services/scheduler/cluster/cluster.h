@@ -9,8 +9,8 @@
 
 namespace stoker::scheduler {
 
-// Redis may have gone back in time, and only the workers would know. So once the records are loaded,
-// no id is given and no attempt started until every node has reported, or for this long.
+// Redis may have gone back in time, and only the workers would know. So once the records are
+// loaded, no id is given and no attempt started until every node has reported, or for this long.
 inline constexpr absl::Duration kSettlingTime = absl::Seconds(2);
 
 struct ClusterOptions {
@@ -96,6 +96,7 @@ class Cluster {
   void Lose(JobEntry& entry, ShareEntry& share, const std::string& reason, absl::Time now);
   void Review(JobEntry& entry, absl::Time now);
   void EnforceLimits(JobEntry& entry, absl::Time now);
+  void GetAroundObstacles(JobEntry& entry, absl::Time now);
   void End(JobEntry& entry, absl::Time now);
   void OrderAllNodesOf(const JobEntry& entry);
 
@@ -105,6 +106,8 @@ class Cluster {
   NodeEntry& NodeNamed(const std::string& name, absl::Time now);
   void RefreshState(NodeEntry& node);
   void LoseAllOn(NodeEntry& node, const std::string& reason, absl::Time now);
+  // Stops the job for a drain of `node`, unless it is to be spared.
+  void Evict(JobEntry& entry, const std::string& node, bool force, absl::Time now);
   void Forget(const std::string& name);
 
   // Attempts that the records lack or had given up, in recovery.cc.

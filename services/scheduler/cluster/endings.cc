@@ -36,6 +36,25 @@ bool LacksLastCheckpoint(const v1::Job& job) {
   return job.spec().has_train() && saved < job.progress().total_steps();
 }
 
+// The order to stop decides, not the exit code: a program that saves on SIGTERM exits with 0. But a
+// replica's outcome is a success only if it finished before any signal reached it.
+bool StopDecides(v1::EndReason stop, const std::optional<v1::Outcome>& failure) {
+  switch (stop) {
+    case v1::END_REASON_CANCELLED:
+    case v1::END_REASON_TIME_LIMIT:
+      return true;
+    case v1::END_REASON_HELD:
+    case v1::END_REASON_PREEMPTED:
+    case v1::END_REASON_DRAINED:
+      return failure.has_value();
+    case v1::END_REASON_STALLED:
+      // Waiting for a node that has gone is no fault of the job's.
+      return failure && failure->end_reason() != v1::END_REASON_NODE_LOST;
+    default:
+      return false;
+  }
+}
+
 }  // namespace
 
 bool Outweighs(v1::EndReason reason, v1::EndReason earlier) {
@@ -55,7 +74,8 @@ std::optional<v1::Outcome> FirstFailure(const v1::Attempt& attempt) {
   };
   const v1::Replica* first = nullptr;
   for (const v1::Replica& replica : attempt.replicas()) {
-    if (!replica.has_outcome() || replica.outcome().end_reason() == v1::END_REASON_SUCCEEDED) continue;
+    if (!replica.has_outcome() || replica.outcome().end_reason() == v1::END_REASON_SUCCEEDED)
+      continue;
     if (first == nullptr || order(&replica) < order(first)) first = &replica;
   }
   if (first == nullptr) return std::nullopt;
@@ -76,24 +96,15 @@ v1::Outcome Verdict(const v1::Job& job) {
   const v1::Attempt& attempt = LastAttempt(job);
   const std::optional<v1::Outcome> failure = FirstFailure(attempt);
   v1::Outcome verdict = failure.value_or(attempt.replicas(0).outcome());
-  switch (attempt.stop_reason()) {
-    case v1::END_REASON_UNSPECIFIED:
-    case v1::END_REASON_FAILED:
-    case v1::END_REASON_NODE_LOST:
-      if (failure || !LacksLastCheckpoint(job)) return verdict;
-      verdict.set_end_reason(v1::END_REASON_FAILED);
-      verdict.set_reason("it finished, but its last checkpoint could not be stored; see its log");
-      return verdict;
-    case v1::END_REASON_STALLED:
-      // Waiting for a node that has gone is no fault of the job's.
-      if (verdict.end_reason() == v1::END_REASON_NODE_LOST) return verdict;
-      [[fallthrough]];
-    default:
-      // The order to stop decides, not the exit code: a program that saves on SIGTERM exits with 0.
-      verdict.set_end_reason(attempt.stop_reason());
-      verdict.set_reason(attempt.reason());
-      return verdict;
+  if (!StopDecides(attempt.stop_reason(), failure)) {
+    if (failure || !LacksLastCheckpoint(job)) return verdict;
+    verdict.set_end_reason(v1::END_REASON_FAILED);
+    verdict.set_reason("it finished, but its last checkpoint could not be stored; see its log");
+    return verdict;
   }
+  verdict.set_end_reason(attempt.stop_reason());
+  verdict.set_reason(attempt.reason());
+  return verdict;
 }
 
 absl::Duration RunTime(const v1::Attempt& attempt, absl::Time now) {

@@ -128,8 +128,9 @@ void Cluster::Disconnect(const std::string& name) {
   RefreshState(node);
 }
 
-absl::StatusOr<std::vector<JobId>> Cluster::Drain(const std::string& name, const std::string& reason,
-                                                  bool force, absl::Time now) {
+absl::StatusOr<std::vector<JobId>> Cluster::Drain(const std::string& name,
+                                                  const std::string& reason, bool force,
+                                                  absl::Time now) {
   if (reason.size() > kMaxDrainReasonLength || Printable(reason) != reason) {
     return Invalid("the reason must be at most {} bytes, with no control characters",
                    kMaxDrainReasonLength);
@@ -143,14 +144,17 @@ absl::StatusOr<std::vector<JobId>> Cluster::Drain(const std::string& name, const
   std::vector<JobId> spared;
   for (const JobId id : JobsOn(*node)) {
     JobEntry& entry = state_.jobs.at(id);
-    if (!IsRunningOn(entry, name)) continue;
-    if (force || entry.job.spec().preemptible()) {
-      Stop(entry, v1::END_REASON_DRAINED, name + " was drained", now);
-    } else if (entry.job.state() != v1::JOB_STATE_STOPPING) {
+    Evict(entry, name, force, now);
+    if (IsRunningOn(entry, name) && entry.job.state() != v1::JOB_STATE_STOPPING)
       spared.push_back(id);
-    }
   }
   return spared;
+}
+
+void Cluster::Evict(JobEntry& entry, const std::string& node, bool force, absl::Time now) {
+  if (IsRunningOn(entry, node) && (force || entry.job.spec().preemptible())) {
+    Stop(entry, v1::END_REASON_DRAINED, node + " was drained", now);
+  }
 }
 
 absl::Status Cluster::Undrain(const std::string& name) {
@@ -188,7 +192,8 @@ void Cluster::Excuse(absl::Time now) {
 
 void Cluster::RefreshState(NodeEntry& entry) {
   v1::NodeState state = v1::NODE_STATE_READY;
-  if (entry.node.drained()) state = entry.jobs.empty() ? v1::NODE_STATE_DRAINED : v1::NODE_STATE_DRAINING;
+  if (entry.node.drained())
+    state = entry.jobs.empty() ? v1::NODE_STATE_DRAINED : v1::NODE_STATE_DRAINING;
   if (entry.is_leaving) state = v1::NODE_STATE_DRAINING;
   if (!entry.is_connected) state = v1::NODE_STATE_DOWN;
   needs_pass_ |= entry.node.state() != state;

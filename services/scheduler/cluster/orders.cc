@@ -9,8 +9,7 @@ v1::Assignment AssignmentFor(const ClusterState& state, const JobEntry& entry, c
                              const std::string& store_root) {
   const ShareEntry& share = ShareOn(entry, node.name());
   v1::Assignment assignment;
-  *assignment.mutable_job() = entry.job;
-  assignment.mutable_job()->mutable_attempts()->DeleteSubrange(0, entry.job.attempts_size() - 1);
+  *assignment.mutable_job() = entry.as_placed;
   assignment.set_node_rank(static_cast<int32_t>(&share - entry.shares.data()));
   assignment.set_nodes(static_cast<int32_t>(entry.shares.size()));
   assignment.set_first_rank(share.first_rank);
@@ -21,8 +20,10 @@ v1::Assignment AssignmentFor(const ClusterState& state, const JobEntry& entry, c
     }
   }
   assignment.set_store_uri(storage::StoreUri(store_root, state.uid));
-  assignment.set_checkpoint_store_uri(storage::CheckpointStoreUri(entry.job, store_root, state.uid));
-  if (const auto master = state.nodes.find(entry.shares.front().node); master != state.nodes.end()) {
+  assignment.set_checkpoint_store_uri(
+      storage::CheckpointStoreUri(entry.job, store_root, state.uid));
+  if (const auto master = state.nodes.find(entry.shares.front().node);
+      master != state.nodes.end()) {
     assignment.set_master_address(master->second.node.address());
   }
   return assignment;

@@ -1,5 +1,6 @@
-// Where the records and the workers disagree: an attempt that was given up is still there, Redis has
-// gone back in time, or a backup is restored. Work that is running is kept wherever that is safe.
+// Where the records and the workers disagree: an attempt that was given up is still there, Redis
+// has gone back in time, or a backup is restored. Work that is running is kept wherever that is
+// safe.
 
 #include "libs/base/status.h"
 #include "libs/spec/defaults.h"
@@ -16,7 +17,8 @@ namespace {
 
 // It becomes part of a key in the store.
 bool IsUid(const std::string& text) {
-  return !text.empty() && std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c); });
+  return !text.empty() &&
+         std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c); });
 }
 
 bool IsSound(const v1::Attempt& attempt) {
@@ -24,7 +26,8 @@ bool IsSound(const v1::Attempt& attempt) {
   for (int rank = 0; rank < attempt.replicas_size(); ++rank) {
     const v1::Replica& replica = attempt.replicas(rank);
     const bool opens_share = rank == 0 || replica.node() != attempt.replicas(rank - 1).node();
-    if (replica.rank() != rank || (opens_share && !nodes.insert(replica.node()).second)) return false;
+    if (replica.rank() != rank || (opens_share && !nodes.insert(replica.node()).second))
+      return false;
   }
   return IsUid(attempt.uid()) && !nodes.empty();
 }
@@ -79,9 +82,11 @@ absl::Status CheckRecord(const v1::Job& job) {
 
 void Cluster::SkipIdsBelow(JobId next) {
   if (next <= state_.next_job_id) return;
-  effects_.warnings.push_back(fmt::format(
-      "Redis has gone back in time: it has no record of the jobs from {} to {}, and only those that "
-      "workers still have will return", state_.next_job_id, next - 1));
+  effects_.warnings.push_back(
+      fmt::format("Redis has gone back in time: it has no record of the jobs from {} to {}, and "
+                  "only those that "
+                  "workers still have will return",
+                  state_.next_job_id, next - 1));
   state_.next_job_id = next;
   effects_.has_writes = true;
 }
@@ -97,22 +102,24 @@ void Cluster::Account(NodeEntry& node, const v1::ShareReport& report, absl::Time
   if (is_current()) return;
 
   const v1::Job* ours = Find(id);
-  if (ours != nullptr && (ours->deleted() || std::ranges::count(ours->attempts(), report.attempt_uid(),
-                                                                &v1::Attempt::uid) > 0)) {
+  if (ours != nullptr &&
+      (ours->deleted() ||
+       std::ranges::count(ours->attempts(), report.attempt_uid(), &v1::Attempt::uid) > 0)) {
     if (!ours->deleted() && LastAttempt(*ours).uid() == report.attempt_uid() && CanRevive(*ours)) {
       Revive(state_.jobs.at(id), now);
     }
   } else if (!report.has_job()) {
     node.is_unaccounted = true;  // The orders will not mention it, so its record comes next.
     return;
-  } else if (const v1::Job& placed = report.job();
-             CheckRecord(placed).ok() && IsPlaced(placed.state()) && placed.id() == id &&
-             (ours == nullptr || Supersedes(placed, *ours))) {
+  } else if (const v1::Job& placed = report.job(); CheckRecord(placed).ok() &&
+                                                   IsPlaced(placed.state()) && placed.id() == id &&
+                                                   (ours == nullptr || Supersedes(placed, *ours))) {
     Adopt(placed, now);
   } else {
     effects_.warnings.push_back(
         fmt::format("{} has an attempt of job {} that Redis forgot; it is ended, since the job has "
-                    "moved on", node.node.name(), id));
+                    "moved on",
+                    node.node.name(), id));
   }
   if (!is_current()) node.attempts_to_discard.insert(report.attempt_uid());
 }
@@ -153,7 +160,8 @@ void Cluster::Revive(JobEntry& entry, absl::Time now) {
 void Cluster::Reinstate(JobEntry& entry, absl::Time now) {
   const v1::Attempt& attempt = LastAttempt(entry.job);
   const bool is_stopping = attempt.stop_reason() != v1::END_REASON_UNSPECIFIED;
-  Move(entry.job, is_stopping ? v1::JOB_STATE_STOPPING : v1::JOB_STATE_PREPARING, attempt.reason(), now);
+  Move(entry.job, is_stopping ? v1::JOB_STATE_STOPPING : v1::JOB_STATE_PREPARING, attempt.reason(),
+       now);
   Occupy(entry, now);
   for (const ShareEntry& share : entry.shares) {
     if (IsLost(entry.job, share)) continue;
@@ -161,6 +169,7 @@ void Cluster::Reinstate(JobEntry& entry, absl::Time now) {
     node.last_heard = now;
     node.is_given_up = false;
     node.attempts_to_discard.erase(attempt.uid());
+    if (node.node.drained()) Evict(entry, share.node, /*force=*/false, now);
     for (const JobId id : std::vector(node.jobs.begin(), node.jobs.end())) {
       JobEntry& other = state_.jobs.at(id);
       if (&other == &entry || !HoldSameGpu(entry, other, share.node)) continue;

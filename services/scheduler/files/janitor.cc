@@ -15,7 +15,8 @@ absl::Status DeleteUnkeptCheckpoints(storage::ObjectStore& store, const v1::Job&
   // Whatever sorts from here on may be an upload that has yet to be committed.
   std::string first_spared = job.checkpoints().empty() ? "" : job.checkpoints().rbegin()->key();
   if (HasEnded(job.state()) && !job.attempts().empty()) {
-    first_spared = std::max(first_spared, keys.CheckpointsFrom(job.attempts().rbegin()->number() + 1));
+    first_spared =
+        std::max(first_spared, keys.CheckpointsFrom(job.attempts().rbegin()->number() + 1));
   }
   if (first_spared.empty()) return absl::OkStatus();
 
@@ -43,7 +44,10 @@ absl::Status SweepFiles(Stores& stores, const v1::Job& job) {
 }
 
 Janitor::Janitor(Stores& stores, JobReader read_job, absl::Duration interval)
-    : stores_(stores), read_job_(std::move(read_job)), interval_(interval), thread_([this](const std::stop_token& stop) {
+    : stores_(stores),
+      read_job_(std::move(read_job)),
+      interval_(interval),
+      thread_([this](const std::stop_token& stop) {
         do {
           news_.Await(interval_ / 10, stop);
           SweepWaiting();
@@ -86,19 +90,22 @@ absl::Status Janitor::SweepStore(const std::stop_token& stop) {
   absl::Status first_failure;
   for (const std::string& name : names) {
     if (stop.stop_requested()) return absl::CancelledError();
-    if (settled_.contains(name)) continue;
     SweepWaiting();
     // Files without a record stay: a backup may yet bring the record back.
-    const absl::StatusOr<v1::Job> job = read_job_(static_cast<int32_t>(std::strtol(name.c_str(), nullptr, 10)));
+    const absl::StatusOr<v1::Job> job =
+        read_job_(static_cast<int32_t>(std::strtol(name.c_str(), nullptr, 10)));
     if (absl::IsNotFound(job.status())) continue;
     RETURN_IF_ERROR(job);
+    if (settled_.contains(name) && job->has_end_time()) continue;
     const absl::Status swept = SweepFiles(stores_, *job);
     first_failure.Update(swept);
-    if (swept.ok() && job->has_end_time() && absl::Now() - FromProto(job->end_time()) > 24 * interval_) {
+    if (swept.ok() && job->has_end_time() &&
+        absl::Now() - FromProto(job->end_time()) > 24 * interval_) {
       settled_.insert(name);
     }
   }
-  for (const Stores::Store& store : stores_.Opened()) first_failure.Update(store->DiscardAbandoned(interval_));
+  for (const Stores::Store& store : stores_.Opened())
+    first_failure.Update(store->DiscardAbandoned(interval_));
   return first_failure;
 }
 

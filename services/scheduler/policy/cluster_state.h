@@ -19,9 +19,11 @@ struct ShareEntry {
   std::string node;
   int first_rank = 0;
   int replicas = 0;
-  // The last that this scheduler has had. Its phase is unspecified while the worker lacks the share.
+  // The last that this scheduler has had. Its phase is unspecified while the worker lacks the
+  // share.
   v1::ShareReport report;
   absl::Time report_time = absl::InfinitePast();
+  absl::Time obstructed_since = absl::InfiniteFuture();
 };
 
 struct JobEntry {
@@ -30,7 +32,11 @@ struct JobEntry {
   plan::Footprint on_cpu{};
   plan::Footprint on_gpu{};
 
+  // Nodes that could not start it. It goes to others where it can.
+  std::set<std::string> avoided_nodes;
+
   // The rest concerns a placed job's attempt, and is not stored: reports bring it back.
+  v1::Job as_placed;               // For its assignments.
   std::vector<ShareEntry> shares;  // By node rank.
   v1::Directive directive = v1::DIRECTIVE_UNSPECIFIED;
   std::string checkpoint_to_store;

@@ -35,14 +35,14 @@ std::vector<Seats> Fill(std::vector<Seats> offers, int64_t wanted, Preference pr
   return taken;
 }
 
-}  // namespace
-
-std::vector<Seats> Seat(const JobEntry& entry, std::vector<Candidate>& nodes,
-                        Capacity Candidate::*capacity, Preference preference) {
+std::vector<Seats> SeatAvoiding(const std::set<std::string>& avoided, const JobEntry& entry,
+                                std::vector<Candidate>& nodes, Capacity Candidate::*capacity,
+                                Preference preference) {
   const int64_t wanted = entry.job.spec().replicas();
   std::vector<Seats> offers;
   bool fits_on_one = false;
   for (Candidate& candidate : nodes) {
+    if (avoided.contains(candidate.node->name())) continue;
     const Demand demand = DemandOn(entry, candidate.node->offer());
     const int64_t room = HowManyFit(demand, candidate.*capacity);
     if (room > 0) offers.push_back({&candidate, demand, room});
@@ -58,6 +58,15 @@ std::vector<Seats> Seat(const JobEntry& entry, std::vector<Candidate>& nodes,
     if (room >= wanted) return Fill(std::move(alike), wanted, preference);
   }
   return {};
+}
+
+}  // namespace
+
+std::vector<Seats> Seat(const JobEntry& entry, std::vector<Candidate>& nodes,
+                        Capacity Candidate::*capacity, Preference preference) {
+  std::vector<Seats> seats = SeatAvoiding(entry.avoided_nodes, entry, nodes, capacity, preference);
+  if (!seats.empty() || entry.avoided_nodes.empty()) return seats;
+  return SeatAvoiding({}, entry, nodes, capacity, preference);
 }
 
 }  // namespace stoker::scheduler

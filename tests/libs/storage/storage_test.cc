@@ -3,8 +3,10 @@
 
 #include "libs/storage/folder_store.h"
 #include "libs/storage/journal.h"
+#include "libs/storage/layout.h"
 #include "libs/storage/manifest.h"
 #include "libs/storage/s3/settings.h"
+#include "libs/storage/stored_checkpoint.h"
 #include "libs/storage/stored_folder.h"
 #include "tests/libs/support.h"
 
@@ -128,6 +130,38 @@ TEST_F(Storage, ABucketsAddressFollowsTheAwsSettings) {
   EXPECT_EQ(url("runs", {{"AWS_ENDPOINT_URL", "http://b"}}), "http://b/runs");
   EXPECT_EQ(url("runs", {{"AWS_ENDPOINT_URL", "http://b"}, {"AWS_ENDPOINT_URL_S3", "http://c/"}}),
             "http://c/runs");
+}
+
+// Job 1 had a replica on each of two nodes.
+TEST_F(Storage, AStoreOfFormat1OpensWhole) {
+  FolderStore store(STOKER_SOURCE_DIR "/tests/libs/storage/format-1");
+  ASSERT_THAT(CheckStore(store), IsOk());
+  v1::Job job;
+  job.set_id(1);
+  job.set_uid(store.List(JobKeys::kAllJobs)->at(0).substr(2));
+  const JobKeys keys(job);
+  v1::Attempt attempt;
+  attempt.set_number(1);
+  attempt.set_uid(store.List(keys.Root() + "/attempts")->at(0).substr(2));
+
+  const std::vector<v1::Checkpoint> found = FindCheckpoints(store, job).value();
+  ASSERT_EQ(found.size(), 1);
+  EXPECT_EQ(std::tuple(found[0].key(), found[0].step(), found[0].folder(), found[0].bytes()),
+            std::tuple(keys.Checkpoint(attempt, 1), 7, "step-7", 32));
+  ASSERT_THAT(FetchFolders(store, PartKeys(found[0]), fetched_, {}), IsOk());
+  EXPECT_THAT(ReadFile(fetched_ / "rank-0"), IsOkWith("state of rank 0\n"));
+  EXPECT_THAT(ReadFile(fetched_ / "rank-1"), IsOkWith("state of rank 1\n"));
+
+  ASSERT_THAT(FetchFolders(store, std::array{PartKey(keys.Output(attempt), 1)}, fetched_, {}),
+              IsOk());
+  EXPECT_THAT(ReadFile(fetched_ / "result-1"), IsOkWith("done\n"));
+  std::string log;
+  const auto append = [&](std::string_view piece) {
+    log += piece;
+    return absl::OkStatus();
+  };
+  ASSERT_THAT(ReadJournal(store, keys.Journal(attempt, v1::JOURNAL_LOG, 1), 0, append), IsOk());
+  EXPECT_EQ(log, "this is rank 1\n");
 }
 
 }  // namespace

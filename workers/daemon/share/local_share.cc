@@ -16,6 +16,8 @@ constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
 constexpr absl::Duration kObstaclePause = absl::Seconds(1);
 // What the other replicas get once one has failed. They may hang in a collective for ever.
 constexpr absl::Duration kAbortGrace = absl::Seconds(5);
+// A disk that stays full for longer was probably filled by the job itself.
+constexpr absl::Duration kFullDiskPatience = absl::Minutes(1);
 
 bool IsTheJobsFault(const absl::Status& status) {
   return absl::IsDataLoss(status) || absl::IsNotFound(status) || absl::IsInvalidArgument(status);
@@ -78,7 +80,8 @@ void LocalShare::Run(const std::stop_token& shutdown) {
   const std::string& reason = replicas_.front().report().outcome().reason();
   Log("job {}: attempt {} is over{}{}", assignment_.job().id(), AttemptOf(assignment_).number(),
       reason.empty() ? "" : ": ", reason);
-  if (!discarded_) CommitWholeFolder();
+  CommitLastCheckpoints(shutdown);
+  if (shutdown.stop_requested()) return;
   Publish(v1::SHARE_PHASE_EXITED);
   if (!discarded_) uploader_.Finish();
   while (!discarded_) {
@@ -171,13 +174,25 @@ bool LocalShare::Watch(const std::stop_token& shutdown) {
       replica.Poll(replica.report().pid() == 0 ? wait / 10 : wait);
       wait = absl::ZeroDuration();
     }
-    if (!discarded_) CommitNamedCheckpoints();
+    if (!discarded_) CommitNamedCheckpoints().IgnoreError();  // It is tried again.
     Publish(v1::SHARE_PHASE_RUNNING);
   }
   return true;
 }
 
-void LocalShare::CommitNamedCheckpoints() {
+void LocalShare::CommitLastCheckpoints(const std::stop_token& shutdown) {
+  const absl::Time deadline = absl::Now() + kFullDiskPatience;
+  while (!discarded_ && !shutdown.stop_requested()) {
+    absl::Status status = CommitNamedCheckpoints();
+    if (status.ok()) status = CommitWholeFolder();
+    if (status.ok()) return;
+    if (absl::Now() >= deadline)
+      return folder_.Note("its last checkpoint is not committed: " + MessageOf(status));
+    orders_.Await(kObstaclePause, shutdown);
+  }
+}
+
+absl::Status LocalShare::CommitNamedCheckpoints() {
   int64_t written_by_all = std::numeric_limits<int64_t>::max();
   absl::Time last_line_time = absl::InfinitePast();
   for (const Replica& replica : replicas_) {
@@ -186,8 +201,7 @@ void LocalShare::CommitNamedCheckpoints() {
   // Of a long backlog, only those that the job would keep.
   const int64_t first =
       std::max(lines_committed_, written_by_all - assignment_.job().spec().checkpoint().keep()) + 1;
-  lines_committed_ = written_by_all;
-  for (int64_t line = first; line <= written_by_all; ++line) {
+  for (int64_t line = first; line <= written_by_all; lines_committed_ = line++) {
     std::optional<v1::Checkpoint> agreed = replicas_.front().progress().CheckpointOf(line);
     for (const Replica& replica : replicas_) {
       const std::optional<v1::Checkpoint> own = replica.progress().CheckpointOf(line);
@@ -202,9 +216,10 @@ void LocalShare::CommitNamedCheckpoints() {
       last_line_time = std::max(last_line_time, LastWriteOf(replica.folder().metrics()));
     }
     if (!agreed) continue;
-    uploader_.Commit(*agreed, line,
-                     {.may_be_empty = LeavesSavingToOthers(), .complete_since = last_line_time});
+    RETURN_IF_ERROR(uploader_.Commit(
+        *agreed, line, {.may_be_empty = LeavesSavingToOthers(), .complete_since = last_line_time}));
   }
+  return absl::OkStatus();
 }
 
 // Often one rank saves for all. Only the newest folder tells, since older ones may have been
@@ -219,7 +234,7 @@ bool LocalShare::LeavesSavingToOthers() const {
 }
 
 // A program that never names a checkpoint has saved into the folder itself.
-void LocalShare::CommitWholeFolder() {
+absl::Status LocalShare::CommitWholeFolder() {
   const v1::Job& job = assignment_.job();
   const auto names_one = [](const Replica& replica) {
     return replica.progress().checkpoint_lines() > 0;
@@ -227,15 +242,16 @@ void LocalShare::CommitWholeFolder() {
   if (job.spec().has_train() || std::ranges::any_of(replicas_, names_one) ||
       (!job.checkpoints().empty() && !job.checkpoints().rbegin()->folder().empty()) ||
       directive_ == v1::DIRECTIVE_ABORT || !std::ranges::all_of(replicas_, &Replica::has_saved)) {
-    return;
+    return absl::OkStatus();
   }
   const bool is_one_of_many = assignment_.nodes() > 1;
   if (std::error_code error;
-      !is_one_of_many && std::filesystem::is_empty(folder_.checkpoints(), error))
-    return;
+      !is_one_of_many && std::filesystem::is_empty(folder_.checkpoints(), error)) {
+    return absl::OkStatus();
+  }
   v1::Checkpoint checkpoint;
   checkpoint.set_step(replicas_.front().report().progress().step());
-  uploader_.Commit(checkpoint, /*sequence=*/0, {.may_be_empty = is_one_of_many});
+  return uploader_.Commit(checkpoint, /*sequence=*/0, {.may_be_empty = is_one_of_many});
 }
 
 void LocalShare::Publish(v1::SharePhase phase) {

@@ -32,9 +32,10 @@ class LocalShare final : public Share {
   absl::Status Insist(const std::function<absl::Status()>& action);
   // Returns whether every replica has exited, rather than the worker shut down.
   bool Watch(const std::stop_token& shutdown);
-  void CommitNamedCheckpoints();
+  absl::Status CommitNamedCheckpoints();
   bool LeavesSavingToOthers() const;
-  void CommitWholeFolder();
+  absl::Status CommitWholeFolder();
+  void CommitLastCheckpoints(const std::stop_token& shutdown);
   void Publish(v1::SharePhase phase);
   void RemoveFolder();
 

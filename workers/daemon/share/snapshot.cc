@@ -30,9 +30,24 @@ Measure MeasureFiles(const Path& folder, const std::vector<std::string>& files) 
   return measure;
 }
 
+absl::Status LinkFiles(const Path& source, const Path& target, const ShareFolder& share) {
+  if (std::error_code error; std::filesystem::canonical(source, error) != source) {
+    return NotFound("it is missing, or behind a link");
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> files, ListAndNote(source, share));
+  for (const std::string& file : files) {
+    RETURN_IF_ERROR(MakeFolders((target / file).parent_path()));
+    if (link((source / file).c_str(), (target / file).c_str()) != 0)
+      return SystemError("link " + file);
+  }
+  // Had the job begun to delete it, the listing might have missed some files.
+  return Exists(source) ? absl::OkStatus() : NotFound("it was removed");
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ListAndNote(const Path& source, const ShareFolder& folder) {
+absl::StatusOr<std::vector<std::string>> ListAndNote(const Path& source,
+                                                     const ShareFolder& folder) {
   ASSIGN_OR_RETURN(storage::FolderListing listing, storage::ListFolder(source));
   if (!listing.left_out.empty()) {
     folder.Note(
@@ -44,21 +59,18 @@ absl::StatusOr<std::vector<std::string>> ListAndNote(const Path& source, const S
 
 absl::StatusOr<Snapshot> Snapshot::Take(const ShareFolder& share, const std::string& subfolder,
                                         const Path& target, const Rules& rules) {
-  const Path source = subfolder.empty() ? share.checkpoints() : share.checkpoints() / subfolder;
-  Snapshot snapshot{.folder = target};
-  if (rules.may_be_empty && !Exists(source)) return snapshot;
-  if (std::error_code error; std::filesystem::canonical(source, error) != source) {
-    return NotFound("it is missing, or behind a link");
+  // One that an earlier run of the worker took may be the only copy by now.
+  if (!Exists(target)) {
+    const Path source = subfolder.empty() ? share.checkpoints() : share.checkpoints() / subfolder;
+    const Path partial = share.staging() / "partial";
+    RETURN_IF_ERROR(RemoveAll(partial));
+    RETURN_IF_ERROR(MakeFolders(partial));
+    if (!rules.may_be_empty || Exists(source)) RETURN_IF_ERROR(LinkFiles(source, partial, share));
+    RETURN_IF_ERROR(RenameDurably(partial, target));
   }
-  ASSIGN_OR_RETURN(snapshot.files, ListAndNote(source, share));
+  ASSIGN_OR_RETURN(storage::FolderListing listing, storage::ListFolder(target));
+  Snapshot snapshot{.folder = target, .files = std::move(listing.files)};
   if (snapshot.files.empty() && !rules.may_be_empty) return NotFound("it holds no file");
-  RETURN_IF_ERROR(RemoveAll(target));
-  for (const std::string& file : snapshot.files) {
-    RETURN_IF_ERROR(MakeFolders((target / file).parent_path()));
-    if (link((source / file).c_str(), (target / file).c_str()) != 0) return SystemError("link " + file);
-  }
-  // Had the job begun to delete it, the listing might have missed some files.
-  if (!Exists(source)) return NotFound("it was removed");
 
   Measure measure = MeasureFiles(target, snapshot.files);
   if (measure.last_write > rules.complete_since) return Invalid(kRewritten);
@@ -67,8 +79,15 @@ absl::StatusOr<Snapshot> Snapshot::Take(const ShareFolder& share, const std::str
   return snapshot;
 }
 
+void Snapshot::Remove(const Path& folder) {
+  // It loses its name first, so that a restarted worker never takes what is left of it for whole.
+  const Path doomed = folder.string() + ".dropped";
+  if (rename(folder.c_str(), doomed.c_str()) == 0) RemoveAll(doomed).IgnoreError();
+}
+
 absl::Status Snapshot::CheckUnchanged() const {
-  return MeasureFiles(folder, files).fingerprint == fingerprint ? absl::OkStatus() : Invalid(kRewritten);
+  return MeasureFiles(folder, files).fingerprint == fingerprint ? absl::OkStatus()
+                                                                : Invalid(kRewritten);
 }
 
 }  // namespace stoker::worker

@@ -17,9 +17,12 @@ struct Snapshot {
     absl::Time complete_since = absl::InfiniteFuture();
   };
 
-  // `subfolder` is of the share's checkpoints, or empty for all of them.
+  // `subfolder` is of the share's checkpoints, or empty for all of them. Internal where the fault
+  // is the disk's.
   static absl::StatusOr<Snapshot> Take(const ShareFolder& share, const std::string& subfolder,
                                        const Path& target, const Rules& rules);
+
+  static void Remove(const Path& folder);
 
   // Invalid if the job has written to any of the files since.
   absl::Status CheckUnchanged() const;

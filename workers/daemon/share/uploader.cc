@@ -34,12 +34,15 @@ Uploader::Uploader(const v1::Assignment& assignment, const ShareFolder& folder, 
       queue_(assignment),
       thread_([this](const std::stop_token& stop) { Loop(stop); }) {}
 
-void Uploader::Commit(v1::Checkpoint checkpoint, int64_t sequence, const Snapshot::Rules& rules) {
+absl::Status Uploader::Commit(v1::Checkpoint checkpoint, int64_t sequence,
+                              const Snapshot::Rules& rules) {
   const Path target = folder_.staging() / std::to_string(sequence);
   absl::StatusOr<Snapshot> snapshot = Snapshot::Take(folder_, checkpoint.folder(), target, rules);
   if (!snapshot.ok()) {
-    RemoveAll(target).IgnoreError();
-    return NoteRejection(checkpoint, snapshot.status());
+    if (absl::IsInternal(snapshot.status())) return snapshot.status();
+    Snapshot::Remove(target);
+    NoteRejection(checkpoint, snapshot.status());
+    return absl::OkStatus();
   }
   checkpoint.set_bytes(snapshot->bytes);
   checkpoint.set_key(keys_.Checkpoint(AttemptOf(assignment_), sequence));
@@ -54,6 +57,7 @@ void Uploader::Commit(v1::Checkpoint checkpoint, int64_t sequence, const Snapsho
   work_.Ring();
   site_.news.Ring();
   RemoveDropped();
+  return absl::OkStatus();
 }
 
 void Uploader::Choose(const std::string& key) {
@@ -72,7 +76,8 @@ void Uploader::AddTo(v1::ShareReport& report) const {
   const std::lock_guard lock(mutex_);
   queue_.AddTo(report);
   for (v1::Checkpoint& staged : *report.mutable_staged_checkpoints()) staged.set_reason(error_);
-  if (!error_.empty() && report.obstacle().empty()) report.set_obstacle("its files are not yet durable: " + error_);
+  if (!error_.empty() && report.obstacle().empty())
+    report.set_obstacle("its files are not yet durable: " + error_);
   if (!done_) return;
   report.set_phase(v1::SHARE_PHASE_DONE);
   report.set_has_output(has_output_);
@@ -96,7 +101,8 @@ void Uploader::Loop(const std::stop_token& stop) {
     const std::lock_guard lock(mutex_);
     if (!status.ok()) {
       ++site_.upload_failures;
-      if (error_.empty()) Warn("job {}: {}; trying again", assignment_.job().id(), MessageOf(status));
+      if (error_.empty())
+        Warn("job {}: {}; trying again", assignment_.job().id(), MessageOf(status));
     }
     error_ = Printable(MessageOf(status), /*keep_lines=*/true);
     site_.news.Ring();
@@ -111,7 +117,8 @@ absl::Status Uploader::OpenStores(const std::stop_token& stop) {
     const int rank = assignment_.first_rank() + i;
     for (const v1::Journal journal : {v1::JOURNAL_METRICS, v1::JOURNAL_LOG}) {
       // Only the trainer's rank 0 has figures.
-      if (journal == v1::JOURNAL_METRICS && rank > 0 && assignment_.job().spec().has_train()) continue;
+      if (journal == v1::JOURNAL_METRICS && rank > 0 && assignment_.job().spec().has_train())
+        continue;
       journals_.emplace_back(*store_, keys_.Journal(AttemptOf(assignment_), journal, rank),
                              folder_.replica(rank).journal(journal));
     }
@@ -162,48 +169,57 @@ absl::Status Uploader::StoreSnapshot(const v1::Checkpoint& checkpoint, const Sna
   const std::string key = storage::PartKey(checkpoint.key(), assignment_.node_rank());
   absl::Status found = checkpoint_store_->Size(storage::ManifestKey(key)).status();
   if (!absl::IsNotFound(found)) return found;
-  RETURN_IF_ERROR(storage::StoreFolder(*checkpoint_store_, key, snapshot.folder, snapshot.files, stop,
-                                       [&] { return snapshot.CheckUnchanged(); }, &checkpoint));
+  RETURN_IF_ERROR(storage::StoreFolder(
+      *checkpoint_store_, key, snapshot.folder, snapshot.files, stop,
+      [&] { return snapshot.CheckUnchanged(); }, &checkpoint));
   site_.checkpoint_bytes_stored += checkpoint.bytes();
   return absl::OkStatus();
 }
 
 absl::Status Uploader::StoreOutput(const std::stop_token& stop) {
+  const Path kept = folder_.unstored();
+  const auto refuse = [&](const std::string& cause) {
+    const std::string refusal =
+        fmt::format("its output was not stored, and is on its node in {}{}", kept.string(), cause);
+    folder_.Note(refusal);
+    const std::lock_guard lock(mutex_);
+    output_refusal_ = Printable(refusal);
+    return absl::OkStatus();
+  };
+  if (Exists(kept)) return refuse("");  // Before a restart.
+
   const absl::StatusOr<std::vector<std::string>> files = ListAndNote(folder_.output(), folder_);
   if (absl::IsNotFound(files.status()) || (files.ok() && files->empty())) return absl::OkStatus();
-  const std::string key = storage::PartKey(keys_.Output(AttemptOf(assignment_)), assignment_.node_rank());
-  const absl::Status stored =
-      files.ok() ? storage::StoreFolder(*store_, key, folder_.output(), *files, stop, absl::OkStatus)
-                 : files.status();
+  const std::string key =
+      storage::PartKey(keys_.Output(AttemptOf(assignment_)), assignment_.node_rank());
+  const absl::Status stored = files.ok() ? storage::StoreFolder(*store_, key, folder_.output(),
+                                                                *files, stop, absl::OkStatus)
+                                         : files.status();
   if (!absl::IsInvalidArgument(stored)) {
     const std::lock_guard lock(mutex_);
     has_output_ = stored.ok();
     return stored;
   }
   // No later try would fare better. It is moved out of the way of the clean-up instead.
-  const Path kept = folder_.unstored();
   RETURN_IF_ERROR(MakeFolders(kept.parent_path()));
   chmod(folder_.output().c_str(), 0700);
   RETURN_IF_ERROR(RenameDurably(folder_.output(), kept));
-  const std::string refusal = fmt::format("its output was not stored, and is on its node in {}: {}",
-                                          kept.string(), MessageOf(stored));
-  folder_.Note(refusal);
-  const std::lock_guard lock(mutex_);
-  output_refusal_ = Printable(refusal);
-  return absl::OkStatus();
+  return refuse(": " + MessageOf(stored));
 }
 
 void Uploader::RemoveDropped() {
   std::vector<Path> folders;
   {
     const std::lock_guard lock(mutex_);
-    for (const std::string& key : queue_.TakeDropped()) folders.push_back(snapshots_.extract(key).mapped().folder);
+    for (const std::string& key : queue_.TakeDropped())
+      folders.push_back(snapshots_.extract(key).mapped().folder);
   }
-  for (const Path& folder : folders) RemoveAll(folder).IgnoreError();
+  for (const Path& folder : folders) Snapshot::Remove(folder);
 }
 
 void Uploader::NoteRejection(const v1::Checkpoint& checkpoint, const absl::Status& why) const {
-  folder_.Note(fmt::format("the checkpoint `{}` is not committed: {}", checkpoint.folder(), MessageOf(why)));
+  folder_.Note(
+      fmt::format("the checkpoint `{}` is not committed: {}", checkpoint.folder(), MessageOf(why)));
 }
 
 }  // namespace stoker::worker

@@ -19,9 +19,10 @@ class Uploader {
  public:
   Uploader(const v1::Assignment& assignment, const ShareFolder& folder, Site& site);
 
-  // Takes a snapshot of `checkpoint.folder()` at once. `sequence` orders an attempt's checkpoints, and
-  // must be the same on every node and after a restart: the number of its line, or 0 with no line.
-  void Commit(v1::Checkpoint checkpoint, int64_t sequence, const Snapshot::Rules& rules);
+  // Takes a snapshot of `checkpoint.folder()` at once. `sequence` orders an attempt's checkpoints,
+  // and must be the same on every node and after a restart: the number of its line, or 0 with no
+  // line. It fails only where trying again may help; any other fault is noted in the job's log.
+  absl::Status Commit(v1::Checkpoint checkpoint, int64_t sequence, const Snapshot::Rules& rules);
   void Choose(const std::string& key);
   // The job has exited: stores the output, and the rest of the journals.
   void Finish();

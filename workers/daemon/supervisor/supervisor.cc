@@ -1,5 +1,6 @@
 #include "workers/daemon/supervisor/supervisor.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -21,6 +22,9 @@ namespace {
 constexpr absl::Duration kLinger = absl::Seconds(2);
 constexpr absl::Duration kBusyPoll = absl::Milliseconds(100);
 constexpr absl::Duration kIdlePoll = absl::Seconds(1);
+// Keeps room for the exit status, on a disk that the job may fill.
+constexpr char kBallast[] = "ballast";
+constexpr int64_t kBallastBytes = 256 * kKiB;
 
 class Supervisor {
  public:
@@ -29,6 +33,9 @@ class Supervisor {
 
   absl::Status Run() {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (const auto ballast = File::Open(folder_ / kBallast, O_WRONLY | O_CREAT); ballast.ok()) {
+      posix_fallocate(ballast->fd(), 0, kBallastBytes);
+    }
     if (const LogRelay relay; Start(relay.write_end())) {
       for (absl::Duration poll = kBusyPoll; OnSignal(signals_.Await(poll));) {
         const ProcessTree tree;
@@ -42,9 +49,11 @@ class Supervisor {
     status_.exited = true;
     status_.saved =
         status_.stopped && !cut_short_ && (status_.signal == 0 || terminator_.reached_handler());
-    // On a full disk it waits, or a job that has finished would be run again.
+    // If the disk is still full it waits, or a job that has finished would be run again.
+    RemoveAll(folder_ / kBallast).IgnoreError();
     absl::Status written;
-    while (!(written = WriteStatus(folder_, status_)).ok() && Exists(folder_) && signals_.Await(kIdlePoll) != kKillSignal) {
+    while (!(written = WriteStatus(folder_, status_)).ok() && Exists(folder_) && !status_.stopped) {
+      if (const int signal = signals_.Await(kIdlePoll); signal != 0 && signal != SIGCHLD) break;
     }
     return written;
   }

@@ -1,4 +1,4 @@
-#include "workers/daemon/worker.h"
+#include "workers/daemon/node/worker.h"
 
 #include "libs/base/crypto.h"
 #include "libs/base/log.h"
@@ -31,11 +31,13 @@ Worker::Worker(Site& site, Identity identity, const v1::Node& node)
       identity_(std::move(identity)),
       roster_(EmptyReport(identity_, node), std::bind_front(&Worker::Launch, this)) {
   std::error_code none_yet;
-  for (const auto& entry : std::filesystem::directory_iterator(ShareFolder::AllIn(site.directory), none_yet)) {
+  for (const auto& entry :
+       std::filesystem::directory_iterator(ShareFolder::AllIn(site.directory), none_yet)) {
     const absl::StatusOr<std::string> record = ReadFile(ShareFolder::AssignmentIn(entry.path()));
     if (v1::Assignment assignment; record.ok() && assignment.ParseFromString(*record) &&
                                    assignment.job().attempts_size() == 1) {
-      Log("job {}: taking up attempt {} again", assignment.job().id(), AttemptOf(assignment).number());
+      Log("job {}: taking up attempt {} again", assignment.job().id(),
+          AttemptOf(assignment).number());
       roster_.TakeUp(assignment);
     } else if (absl::IsNotFound(record.status())) {
       RemoveAll(entry.path()).IgnoreError();

@@ -1,4 +1,4 @@
-#include "workers/daemon/identity.h"
+#include "workers/daemon/node/identity.h"
 
 #include "libs/base/crypto.h"
 #include "libs/base/json_file.h"

@@ -2,7 +2,7 @@
 
 #include "libs/monitoring/scrape.h"
 #include "workers/daemon/devices/nvml.h"
-#include "workers/daemon/identity.h"
+#include "workers/daemon/node/identity.h"
 #include "workers/daemon/roster/roster.h"
 #include "workers/daemon/share/site.h"
 
@@ -11,7 +11,8 @@ namespace stoker::worker {
 // The Roster, with real processes and a real disk behind it. Safe to call from any thread.
 class Worker {
  public:
-  // Takes up the shares that an earlier run left at the site. `node` has its name, address and offer.
+  // Takes up the shares that an earlier run left at the site. `node` has its name, address and
+  // offer.
   Worker(Site& site, Identity identity, const v1::Node& node);
 
   v1::WorkerReport Report();

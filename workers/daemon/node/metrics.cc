@@ -1,6 +1,6 @@
 // The worker's series, as docs/operations.md lists them.
 
-#include "workers/daemon/worker.h"
+#include "workers/daemon/node/worker.h"
 
 namespace stoker::worker {
 namespace {
@@ -44,14 +44,18 @@ void Worker::CollectMetrics(const Nvml* nvml, monitoring::Scrape& scrape) {
       const int rank = assignment.first_rank() + i;
       scrape.Gauge("stoker_replica_peak_memory_bytes", "The most host memory a replica has held.",
                    replica.peak_memory_bytes(),
-                   {{"job_id", job}, {"attempt", std::to_string(AttemptOf(assignment).number())}, {"rank", std::to_string(rank)}});
+                   {{"job_id", job},
+                    {"attempt", std::to_string(AttemptOf(assignment).number())},
+                    {"rank", std::to_string(rank)}});
       for (const std::string& gpu : AttemptOf(assignment).replicas(rank).gpus()) {
-        scrape.Gauge("stoker_gpu_job", "The job that holds a GPU.", 1, {{"gpu", gpu}, {"job_id", job}});
+        scrape.Gauge("stoker_gpu_job", "The job that holds a GPU.", 1,
+                     {{"gpu", gpu}, {"job_id", job}});
       }
     }
   }
   for (const auto& [phase, count] : phases) {
-    scrape.Gauge("stoker_worker_replicas", "Replicas on this node, by phase.", count, {{"phase", phase}});
+    scrape.Gauge("stoker_worker_replicas", "Replicas on this node, by phase.", count,
+                 {{"phase", phase}});
   }
 }
 

@@ -1,0 +1,48 @@
+#include "tests/libs/support.h"
+#include "workers/daemon/node/worker.h"
+
+namespace stoker::worker {
+namespace {
+
+// Job 2's two replicas saved, wrote an output and exited with 0 while their worker was down.
+TEST(WorkerFolder, OneOfFormat1IsTakenUpAndItsFilesAreStored) {
+  const TemporaryFolder scratch;
+  const Path directory = std::filesystem::canonical(scratch.path()) / "worker";
+  std::filesystem::copy(STOKER_SOURCE_DIR "/tests/workers/daemon/format-1", directory,
+                        std::filesystem::copy_options::recursive);
+  // A copy has new times, and a checkpoint must be older than its line.
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(directory)) {
+    if (entry.path().filename() != "metrics.jsonl") continue;
+    std::filesystem::last_write_time(entry, std::filesystem::file_time_type::clock::now());
+  }
+
+  const Path store = scratch.path() / "store";
+  Site site{.directory = directory,
+            .open_store = [&](const std::string&,
+                              const std::stop_token&) { return storage::OpenStore(store); },
+            .data_cache = {directory / "cache", 0}};
+  const absl::StatusOr<Identity> identity = LoadIdentity(directory);
+  ASSERT_THAT(identity, IsOk());
+  Worker worker(site, *identity, {});
+  v1::WorkerReport report = worker.Report();
+  ASSERT_EQ(report.shares_size(), 1);
+  while ((report = worker.Report()).shares(0).phase() != v1::SHARE_PHASE_DONE) {
+    worker.news().Await(absl::Seconds(1));
+  }
+
+  const v1::ShareReport& share = report.shares(0);
+  EXPECT_EQ(report.cluster_uid().size(), 16);
+  EXPECT_EQ(share.job_id(), 2);
+  ASSERT_EQ(share.replicas_size(), 2);
+  for (const v1::ReplicaReport& replica : share.replicas()) {
+    EXPECT_EQ(replica.outcome().end_reason(), v1::END_REASON_SUCCEEDED);
+    EXPECT_EQ(replica.progress().step(), 7);
+  }
+  EXPECT_TRUE(share.has_output());
+  ASSERT_EQ(share.stored_checkpoints_size(), 1);
+  EXPECT_THAT(ReadFile(store / share.stored_checkpoints(0).key() / "rank-1"),
+              IsOkWith("state of rank 1\n"));
+}
+
+}  // namespace
+}  // namespace stoker::worker
