@@ -28,7 +28,7 @@ nlohmann::json Outline(const Backup& backup, const std::string& file) {
 
 // A timer that goes on after Redis was lost must not replace the one backup that matters.
 absl::Status CheckReplaceable(const Path& path, const v1::ClusterInfo& cluster) {
-  if (!Exists(path)) return absl::OkStatus();
+  if (!Exists(path) || std::filesystem::is_empty(path)) return absl::OkStatus();
   const absl::StatusOr<Backup> old = ReadBackup(path);
   if (!old.ok()) {
     return Refused("{} exists, and is not a backup\nhint: name another file, or pass --force",

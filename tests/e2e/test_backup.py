@@ -105,6 +105,7 @@ def test_a_damaged_backup_is_refused_before_any_scheduler_is_asked(idle, spoil, 
 
 
 def test_backup_replaces_only_a_backup_of_the_same_cluster(cluster):
+    cluster.write("saved", "")  # As mktemp leaves it.
     for _ in range(2):
         cluster.cli("backup", "saved")
     notes = cluster.write("notes", "mine")

@@ -3,10 +3,12 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import grpc
 import pytest
-from harness import Gate, end_reasons, eventually, is_alive, kill, leads, loopback
+import s3_server
+from harness import Gate, end_reasons, eventually, is_alive, kill, leads, loopback, train_job
 from relay import Relay
 
 
@@ -139,6 +141,30 @@ def test_up_replaces_a_worker_whose_folder_was_destroyed(idle):
     assert not is_alive(job.pid)
     job.path.touch()
     assert end_reasons(idle.wait(job.id))[1:] == ["SUCCEEDED"]
+
+
+@pytest.mark.skipif(not s3_server.PROGRAM, reason=s3_server.WHY_MISSING)
+def test_a_job_whose_worker_is_destroyed_finishes_on_another_from_s3(idle, tmp_path):
+    with s3_server.S3Server(tmp_path / "s3") as s3:
+        idle.env = s3_server.without_aws(idle.env) | s3.env
+        idle.up("--workers", 2, "--store", s3.uri("jobs"))
+        job = idle.submit(train_job(1000, checkpoint={"every": "50 steps"}))
+        status = idle.until(job, lambda status: status["checkpoints"])
+        replica = status["attempts"][0]["replicas"][0]
+        supervisor = int(Path(f"/proc/{replica['pid']}/stat").read_text().split()[3])
+        worker = idle.daemon(replica["node"])
+        for pid in (worker["pid"], supervisor, replica["pid"]):
+            kill(pid)
+        shutil.rmtree(worker["directory"])
+        eventually(lambda: "down" in idle.cli("node", "list").stdout)
+        idle.cli("node", "remove", worker["name"])
+
+        status = idle.wait(job)
+        assert end_reasons(status) == ["NODE_LOST", "SUCCEEDED"]
+        assert status["attempts"][1]["replicas"][0]["node"] != worker["name"]
+        steps = idle.json("metrics", job)
+        assert (len(steps), steps[0]["attempt"], steps[-1]["attempt"]) == (1000, 1, 2)
+        idle.cli("down")
 
 
 @pytest.mark.parametrize(
