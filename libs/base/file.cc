@@ -124,10 +124,14 @@ absl::Status MakeFolders(const Path& folder) {
   const Path path = std::filesystem::absolute(folder);
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     return absl::OkStatus();
-  if (Exists(path)) return Refused("{} is a file, where a folder is needed", path.string());
   RETURN_IF_ERROR(MakeFolders(path.parent_path()));
-  if (mkdir(path.c_str(), 0777) != 0 && errno != EEXIST)
-    return SystemError("make " + path.string());
+  if (mkdir(path.c_str(), 0777) != 0) {
+    if (errno != EEXIST) return SystemError("make " + path.string());
+    // Another thread may have just made it.
+    if (std::error_code ignored; !std::filesystem::is_directory(path, ignored)) {
+      return Refused("{} is a file, where a folder is needed", path.string());
+    }
+  }
   return SyncFolder(path.parent_path());
 }
 

@@ -33,7 +33,8 @@ class JobKeys {
  public:
   static constexpr char kAllJobs[] = "jobs";
 
-  explicit JobKeys(const v1::Job& job) : root_(fmt::format("{}/{}-{}", kAllJobs, job.id(), job.uid())) {}
+  explicit JobKeys(const v1::Job& job)
+      : root_(fmt::format("{}/{}-{}", kAllJobs, job.id(), job.uid())) {}
 
   const std::string& Root() const { return root_; }
   std::string Checkpoints() const { return root_ + "/checkpoints"; }
@@ -51,7 +52,8 @@ class JobKeys {
   std::string Output(const v1::Attempt& attempt) const { return Attempt(attempt) + "/output"; }
 
   std::string Journal(const v1::Attempt& attempt, v1::Journal journal, int32_t rank) const {
-    return fmt::format("{}/{}-{}", Attempt(attempt), journal == v1::JOURNAL_LOG ? "log" : "metrics", rank);
+    return fmt::format("{}/{}-{}", Attempt(attempt), journal == v1::JOURNAL_LOG ? "log" : "metrics",
+                       rank);
   }
 
  private:

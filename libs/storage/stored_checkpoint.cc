@@ -9,17 +9,20 @@ namespace stoker::storage {
 
 std::vector<std::string> PartKeys(const v1::Checkpoint& checkpoint) {
   std::vector<std::string> keys = {checkpoint.key()};
-  for (int32_t part = 1; part < checkpoint.parts(); ++part) keys.push_back(PartKey(checkpoint.key(), part));
+  for (int32_t part = 1; part < checkpoint.parts(); ++part)
+    keys.push_back(PartKey(checkpoint.key(), part));
   return keys;
 }
 
-absl::StatusOr<std::vector<v1::Checkpoint>> FindCheckpoints(ObjectStore& store, const v1::Job& job) {
+absl::StatusOr<std::vector<v1::Checkpoint>> FindCheckpoints(ObjectStore& store,
+                                                            const v1::Job& job) {
   const std::string folder = JobKeys(job).Checkpoints();
   ASSIGN_OR_RETURN(const std::vector<std::string> names, store.List(folder));
   std::map<std::string, std::pair<v1::Checkpoint, int32_t>> parts_by_key;
   for (const std::string& name : names) {
     if (!name.ends_with(ManifestKey(""))) continue;
-    const absl::StatusOr<v1::Manifest> manifest = ReadManifest(store, fmt::format("{}/{}", folder, name));
+    const absl::StatusOr<v1::Manifest> manifest =
+        ReadManifest(store, fmt::format("{}/{}", folder, name));
     if (absl::IsDataLoss(manifest.status())) continue;
     RETURN_IF_ERROR(manifest);
     auto& [whole, parts] = parts_by_key[manifest->checkpoint().key()];

@@ -64,7 +64,8 @@ absl::StatusOr<FolderListing> ListFolder(const Path& folder) {
 
 absl::Status StoreFolder(ObjectStore& store, const std::string& key, const Path& folder,
                          const std::vector<std::string>& files, const std::stop_token& stop,
-                         const std::function<absl::Status()>& approve, const v1::Checkpoint* checkpoint) {
+                         const std::function<absl::Status()>& approve,
+                         const v1::Checkpoint* checkpoint) {
   v1::Manifest manifest;
   if (checkpoint != nullptr) *manifest.mutable_checkpoint() = *checkpoint;
   for (const std::string& path : files) {
@@ -86,7 +87,8 @@ absl::Status StoreFolder(ObjectStore& store, const std::string& key, const Path&
   return PutBytes(store, ManifestKey(key), FormatManifest(manifest));
 }
 
-absl::StatusOr<std::vector<StoredFile>> ListStoredFiles(ObjectStore& store, std::span<const std::string> keys) {
+absl::StatusOr<std::vector<StoredFile>> ListStoredFiles(ObjectStore& store,
+                                                        std::span<const std::string> keys) {
   std::map<std::string, StoredFile> by_path;
   for (const std::string& key : keys) {
     ASSIGN_OR_RETURN(const v1::Manifest manifest, ReadManifest(store, ManifestKey(key)));

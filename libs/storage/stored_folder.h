@@ -22,7 +22,8 @@ struct FolderListing {
 absl::StatusOr<FolderListing> ListFolder(const Path& folder);
 
 // `approve` is asked once the files are stored; if it fails, no manifest is written. Invalid
-// means that the fault lies with the files, so that trying again is of no use. `checkpoint` goes into the manifest.
+// means that the fault lies with the files, so that trying again is of no use. `checkpoint` goes
+// into the manifest.
 absl::Status StoreFolder(ObjectStore& store, const std::string& key, const Path& folder,
                          const std::vector<std::string>& files, const std::stop_token& stop,
                          const std::function<absl::Status()>& approve,
@@ -33,12 +34,13 @@ struct StoredFile {
   v1::FileEntry entry;
 };
 
-// The files of the folders at `keys` as one folder, sorted by path. Of those with the same path, the
-// one written last stands: the others are what a node restored and did not touch.
-absl::StatusOr<std::vector<StoredFile>> ListStoredFiles(ObjectStore& store, std::span<const std::string> keys);
+// The files of the folders at `keys` as one folder, sorted by path. Of those with the same path,
+// the one written last stands: the others are what a node restored and did not touch.
+absl::StatusOr<std::vector<StoredFile>> ListStoredFiles(ObjectStore& store,
+                                                        std::span<const std::string> keys);
 
 // Fetches those files. Damaged, naming the file, unless everything verifies.
 absl::Status FetchFolders(ObjectStore& store, std::span<const std::string> keys, const Path& folder,
-                         const std::stop_token& stop);
+                          const std::stop_token& stop);
 
 }  // namespace stoker::storage

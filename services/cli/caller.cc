@@ -31,7 +31,8 @@ absl::Status Caller::Persist(const std::function<absl::Status()>& attempt, absl:
     if (now >= deadline) return absl::DeadlineExceededError("timed out waiting for a scheduler");
     if (now - outage_.start > kOutageWorthMentioning &&
         !std::exchange(outage_.is_announced, true)) {
-      fmt::print(stderr, "\nlost the scheduler ({}); trying again for {}\n",
+      fmt::print(stderr, "\n{} ({}); trying again for {}\n",
+                 found.ok() ? "the request did not go through" : "lost the scheduler",
                  Printable(MessageOf(status)), FormatElapsed(patience_));
     }
   }

@@ -36,7 +36,9 @@ inline absl::Status Drain(SimCluster& sim, const std::string& node, bool force =
 }
 
 inline absl::Status Undrain(SimCluster& sim, const std::string& node) {
-  return sim.Request([&](scheduler::Cluster& cluster, scheduler::Ledger&, absl::Time) { return cluster.Undrain(node); });
+  return sim.Request([&](scheduler::Cluster& cluster, scheduler::Ledger&, absl::Time) {
+    return cluster.Undrain(node);
+  });
 }
 
 inline void RestartScheduler(SimCluster& sim) {

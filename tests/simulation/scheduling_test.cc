@@ -58,7 +58,8 @@ TEST(Ending, TheWeightierStopStands) {
 
   ASSERT_THAT(sim.TryControl(job, Action::kCancel), IsOk());
   EXPECT_THAT(sim.Control(job, Action::kHold), FailsWith("stopping for good"));
-  EXPECT_THAT(Endings(sim.Job(job)), ElementsAre(END_REASON_HELD, END_REASON_PREEMPTED, END_REASON_CANCELLED));
+  EXPECT_THAT(Endings(sim.Job(job)),
+              ElementsAre(END_REASON_HELD, END_REASON_PREEMPTED, END_REASON_CANCELLED));
 }
 
 TEST(Ending, OnlyAnEndedJobCanBeDeletedAndItsIdStaysTaken) {

@@ -58,7 +58,8 @@ void SimCluster::Tick() {
   deliver();
   for (int index = 0; index < std::ssize(schedulers_); ++index) {
     Scheduler& scheduler = schedulers_[index];
-    if (scheduler.leader != nullptr && !scheduler.is_frozen) RunRound(index, std::exchange(scheduler.inbox, {}));
+    if (scheduler.leader != nullptr && !scheduler.is_frozen)
+      RunRound(index, std::exchange(scheduler.inbox, {}));
   }
   deliver();
   for (const auto& [id, uid] : acknowledged_) {
@@ -69,7 +70,8 @@ void SimCluster::Tick() {
 void SimCluster::Send(Message message) {
   const Hazards& hazards = world_.hazards;
   if (world_.Chance(hazards.lost_messages)) return;
-  if (world_.Chance(hazards.repeated_messages)) network_.emplace(world_.now + world_.Below(40) * kTick, message);
+  if (world_.Chance(hazards.repeated_messages))
+    network_.emplace(world_.now + world_.Below(40) * kTick, message);
   const int delay = world_.Chance(hazards.late_messages) ? world_.Below(40) : 0;
   network_.emplace(world_.now + delay * kTick, std::move(message));
 }
@@ -77,9 +79,11 @@ void SimCluster::Send(Message message) {
 void SimCluster::Deliver(Message message) {
   Node& node = nodes_.at(message.node);
   if (node.is_isolated) return;
-  if (const auto* orders = std::get_if<v1::WorkerOrders>(&message.body)) return node.machine.Receive(*orders);
+  if (const auto* orders = std::get_if<v1::WorkerOrders>(&message.body))
+    return node.machine.Receive(*orders);
   schedulers_[message.scheduler].inbox.emplace_back(
-      [report = std::get<v1::WorkerReport>(std::move(message.body))](Cluster& cluster, Ledger& ledger, absl::Time now) {
+      [report = std::get<v1::WorkerReport>(std::move(message.body))](
+          Cluster& cluster, Ledger& ledger, absl::Time now) {
         return ObserveReport(cluster, ledger, report, now);
       });
 }
@@ -112,7 +116,8 @@ absl::Status SimCluster::Request(const scheduler::Event& event) {
   return RunRound(*leader, {event}).answers.front();
 }
 
-absl::StatusOr<JobId> SimCluster::TrySubmit(const std::string& name, int steps, const std::vector<std::string>& settings) {
+absl::StatusOr<JobId> SimCluster::TrySubmit(const std::string& name, int steps,
+                                            const std::vector<std::string>& settings) {
   ASSIGN_OR_RETURN(v1::JobSpec spec, spec::ParseJob("command: train", name, settings));
   spec.set_name(name);
   spec::FillDefaults(spec);
@@ -122,8 +127,10 @@ absl::StatusOr<JobId> SimCluster::TrySubmit(const std::string& name, int steps, 
     ASSIGN_OR_RETURN(job, SubmitJob(cluster, ledger, {spec, "user", /*request_id=*/name}, now));
     return absl::OkStatus();
   }));
-  // A repeated request is answered from memory, which may be ahead of a Redis that has just gone back.
-  if (!forgotten_.contains({job.id(), job.uid()}) && (IsStored(job.id(), job.uid()) || !world_.has_gone_back)) {
+  // A repeated request is answered from memory, which may be ahead of a Redis that has just gone
+  // back.
+  if (!forgotten_.contains({job.id(), job.uid()}) &&
+      (IsStored(job.id(), job.uid()) || !world_.has_gone_back)) {
     acknowledged_.insert({job.id(), job.uid()});
   }
   return job.id();
@@ -138,7 +145,8 @@ absl::Status SimCluster::TryControl(JobId id, Action action) {
 JobId SimCluster::Submit(const std::vector<std::string>& settings) {
   const std::string name = "job-" + std::to_string(world_.lengths.size());
   absl::StatusOr<JobId> id = Unavailable("");
-  EXPECT_TRUE(RunUntil([&] { return (id = TrySubmit(name, kEndless, settings)).ok(); })) << id.status();
+  EXPECT_TRUE(RunUntil([&] { return (id = TrySubmit(name, kEndless, settings)).ok(); }))
+      << id.status();
   Pass(kAftermath);
   return id.value_or(0);
 }
@@ -185,7 +193,8 @@ void SimCluster::StartScheduler(int index) {
   if (scheduler.leader != nullptr) return;
   scheduler = {.ledger = std::make_unique<SimLedger>(redis_, ++last_client_)};
   scheduler.leader = std::make_unique<scheduler::Leader>(
-      *scheduler.ledger, scheduler::ClusterOptions{"/store", kNodeTimeout, world_.random()}, [this] { return world_.now; });
+      *scheduler.ledger, scheduler::ClusterOptions{"/store", kNodeTimeout, world_.random()},
+      [this] { return world_.now; });
 }
 
 void SimCluster::CutOffFromRedis(int index, bool is_cut_off) {
@@ -211,7 +220,8 @@ bool SimCluster::IsStored(JobId id, const std::string& uid) const {
 }
 
 int SimCluster::JobsLostToRedis() const {
-  return static_cast<int>(std::ranges::count_if(forgotten_, [&](const auto& job) { return !IsStored(job.first, job.second); }));
+  return static_cast<int>(std::ranges::count_if(
+      forgotten_, [&](const auto& job) { return !IsStored(job.first, job.second); }));
 }
 
 v1::Job SimCluster::Job(JobId id) const {
@@ -220,7 +230,8 @@ v1::Job SimCluster::Job(JobId id) const {
   v1::Job job = *found->second;
   for (const Scheduler& scheduler : schedulers_) {
     const Cluster* cluster = scheduler.leader != nullptr ? scheduler.leader->cluster() : nullptr;
-    if (cluster != nullptr && cluster->Find(id) != nullptr) job.set_reason(cluster->Find(id)->reason());
+    if (cluster != nullptr && cluster->Find(id) != nullptr)
+      job.set_reason(cluster->Find(id)->reason());
   }
   return job;
 }
@@ -231,8 +242,10 @@ std::string SimCluster::NodeOf(JobId id, int rank) const {
 }
 
 bool SimCluster::IsIdle() {
-  return std::ranges::all_of(redis_.data().jobs, [](const auto& entry) { return HasEnded(entry.second->state()); }) &&
-         std::ranges::all_of(nodes_, [](const auto& entry) { return entry.second.machine.attempts().empty(); });
+  return std::ranges::all_of(redis_.data().jobs,
+                             [](const auto& entry) { return HasEnded(entry.second->state()); }) &&
+         std::ranges::all_of(
+             nodes_, [](const auto& entry) { return entry.second.machine.attempts().empty(); });
 }
 
 }  // namespace stoker::sim

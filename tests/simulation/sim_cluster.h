@@ -22,8 +22,9 @@ struct SimShape {
 inline constexpr absl::Duration kNodeTimeout = absl::Seconds(6);
 inline constexpr int kEndless = 1'000'000'000;
 
-// The real Leader and the real workers' logic, on a simulated clock, network and Redis. Scripted and
-// random tests drive it through the same verbs, and the invariants are checked after every event.
+// The real Leader and the real workers' logic, on a simulated clock, network and Redis. Scripted
+// and random tests drive it through the same verbs, and the invariants are checked after every
+// event.
 class SimCluster {
  public:
   explicit SimCluster(SimShape shape);
@@ -41,7 +42,8 @@ class SimCluster {
   // Runs `event` on a scheduler that believes that it leads, in a round of its own.
   absl::Status Request(const scheduler::Event& event);
   // `settings` are as for `--set`, on a command job that takes a step in each tick.
-  absl::StatusOr<JobId> TrySubmit(const std::string& name, int steps, const std::vector<std::string>& settings);
+  absl::StatusOr<JobId> TrySubmit(const std::string& name, int steps,
+                                  const std::vector<std::string>& settings);
   absl::Status TryControl(JobId id, Action action);
 
   // These also let a few seconds pass, for what follows from them.
@@ -54,7 +56,9 @@ class SimCluster {
   void Stall(JobId id);
 
   // An isolated node runs on, but neither reports nor gets orders.
-  void Isolate(const std::string& name, bool is_isolated = true) { nodes_.at(name).is_isolated = is_isolated; }
+  void Isolate(const std::string& name, bool is_isolated = true) {
+    nodes_.at(name).is_isolated = is_isolated;
+  }
   // After its worker has died: closes its stream, which takes what was on the way with it.
   void HangUp(const std::string& name);
 
@@ -62,7 +66,8 @@ class SimCluster {
   void StartScheduler(int index);
   void FreezeScheduler(int index, bool is_frozen) { schedulers_[index].is_frozen = is_frozen; }
   void CutOffFromRedis(int index, bool is_cut_off);
-  // Redis forgets that many writes. Acknowledged jobs must come back if their scheduler still leads.
+  // Redis forgets that many writes. Acknowledged jobs must come back if their scheduler still
+  // leads.
   void RollBack(int writes);
 
   // As stored, but for why it waits.
@@ -70,7 +75,8 @@ class SimCluster {
   v1::JobState State(JobId id) const { return Job(id).state(); }
   std::string NodeOf(JobId id, int rank = 0) const;
   bool IsIdle();
-  // Acknowledged jobs that went missing when Redis went back with no scheduler left to remember them.
+  // Acknowledged jobs that went missing when Redis went back with no scheduler left to remember
+  // them.
   int JobsLostToRedis() const;
 
  private:
@@ -81,7 +87,8 @@ class SimCluster {
     bool is_frozen = false;
   };
   struct Node {
-    Node(World& world, const std::string& name, const SimShape& shape) : machine(world, name, shape.gpus, shape.cpus) {}
+    Node(World& world, const std::string& name, const SimShape& shape)
+        : machine(world, name, shape.gpus, shape.cpus) {}
 
     SimNode machine;
     bool is_isolated = false;
@@ -108,7 +115,7 @@ class SimCluster {
 
   std::set<std::pair<JobId, std::string>> acknowledged_;  // With their uids.
   std::set<std::pair<JobId, std::string>> forgotten_;     // By Redis.
-  std::set<std::pair<JobId, std::string>> owed_;          // Those of them that `debtor_` must bring back.
+  std::set<std::pair<JobId, std::string>> owed_;  // Those of them that `debtor_` must bring back.
   int debtor_ = 0;
 };
 

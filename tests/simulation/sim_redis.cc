@@ -54,7 +54,8 @@ absl::StatusOr<scheduler::Lease> SimLedger::Campaign() {
   RETURN_IF_ERROR(Call([&] {
     RedisData& data = redis_.data_;
     lease.is_ours = TakeLease(data, client_, redis_.world_.now);
-    lease.is_claim_intact = data.claimant == client_ && data.epoch == epoch_ && data.header.version == version_;
+    lease.is_claim_intact =
+        data.claimant == client_ && data.epoch == epoch_ && data.header.version == version_;
     return absl::OkStatus();
   }));
   return lease;
@@ -89,21 +90,24 @@ absl::StatusOr<scheduler::Records> SimLedger::Claim() {
 }
 
 absl::Status SimLedger::Commit(const scheduler::Records& changes) {
-  const auto script = [&redis = redis_, client = client_, epoch = epoch_, version = version_](
-                          const scheduler::Records& records) {
+  const auto script = [&redis = redis_, client = client_, epoch = epoch_,
+                       version = version_](const scheduler::Records& records) {
     RedisData data = redis.data_;
     if (data.claimant != client || data.epoch != epoch || data.header.version != version) {
       return Unavailable("this scheduler has lost its claim");
     }
-    data.header = {records.cluster_uid, records.next_job_id, records.former_cluster_uid, records.version};
+    data.header = {records.cluster_uid, records.next_job_id, records.former_cluster_uid,
+                   records.version};
     for (const v1::Job& job : records.jobs) data.jobs[job.id()] = std::make_shared<v1::Job>(job);
-    for (const v1::Node& node : records.nodes) data.nodes[node.name()] = std::make_shared<v1::Node>(node);
+    for (const v1::Node& node : records.nodes)
+      data.nodes[node.name()] = std::make_shared<v1::Node>(node);
     for (const std::string& name : records.removed_nodes) data.nodes.erase(name);
     redis.Write(client, std::move(data));
     return absl::OkStatus();
   };
   if (World& world = redis_.world_; world.Chance(world.hazards.redis_errors)) {
-    redis_.delayed_.emplace(world.now + world.Below(20) * kTick, [script, changes] { script(changes).IgnoreError(); });
+    redis_.delayed_.emplace(world.now + world.Below(20) * kTick,
+                            [script, changes] { script(changes).IgnoreError(); });
     return Unavailable("timed out");
   }
   RETURN_IF_ERROR(Call([&] { return script(changes); }));
@@ -118,7 +122,8 @@ absl::StatusOr<v1::Job> SimLedger::ReadJob(int32_t id) {
   return *found->second;
 }
 
-absl::StatusOr<int32_t> SimLedger::FindByRequest(const std::string& /*user*/, const std::string& request_id) {
+absl::StatusOr<int32_t> SimLedger::FindByRequest(const std::string& /*user*/,
+                                                 const std::string& request_id) {
   RETURN_IF_ERROR(Call(absl::OkStatus));
   for (const auto& [id, job] : redis_.data_.jobs) {
     if (job->request_id() == request_id && !job->deleted()) return id;

@@ -42,8 +42,8 @@ class SimRedis {
   std::multimap<absl::Time, std::function<void()>> delayed_;
 };
 
-// One scheduler process's connection, with the rules of the real scripts. A call that fails may have
-// had no effect, have had it, or have it later.
+// One scheduler process's connection, with the rules of the real scripts. A call that fails may
+// have had no effect, have had it, or have it later.
 class SimLedger final : public scheduler::Ledger {
  public:
   SimLedger(SimRedis& redis, int client) : redis_(redis), client_(client) {}
@@ -53,7 +53,8 @@ class SimLedger final : public scheduler::Ledger {
   absl::StatusOr<scheduler::Records> Claim() override;
   absl::Status Commit(const scheduler::Records& changes) override;
   absl::StatusOr<v1::Job> ReadJob(int32_t id) override;
-  absl::StatusOr<int32_t> FindByRequest(const std::string& user, const std::string& request_id) override;
+  absl::StatusOr<int32_t> FindByRequest(const std::string& user,
+                                        const std::string& request_id) override;
 
   int client() const { return client_; }
   bool is_cut_off = false;

@@ -47,11 +47,13 @@ absl::StatusOr<File> LockDirectory(const Path& directory) {
 // The address at which other nodes reach this one.
 absl::StatusOr<std::string> OwnAddress(const Flags& flags) {
   if (!flags.advertise.empty()) return flags.advertise;
-  ASSIGN_OR_RETURN(const Address scheduler, ParseAddress(flags.endpoint.substr(0, flags.endpoint.find(','))));
+  ASSIGN_OR_RETURN(const Address scheduler,
+                   ParseAddress(flags.endpoint.substr(0, flags.endpoint.find(','))));
   if (scheduler.IsLoopback()) return "127.0.0.1";
   absl::StatusOr<std::string> address = LocalAddressTowards(scheduler);
   if (address.ok()) return address;
-  return Refused("{}\nhint: check --endpoint, or give this node's address with --advertise", MessageOf(address.status()));
+  return Refused("{}\nhint: check --endpoint, or give this node's address with --advertise",
+                 MessageOf(address.status()));
 }
 
 absl::Status Run(const Flags& flags) {
@@ -77,7 +79,10 @@ absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(*node.mutable_address(), OwnAddress(flags));
   const std::optional<std::string> interface = InterfaceWith(node.address());
   if (!interface) {
-    return Invalid("no network interface here has the address `{}`\nhint: give --advertise one that `ip address` shows", node.address());
+    return Invalid(
+        "no network interface here has the address `{}`\nhint: give --advertise one that `ip "
+        "address` shows",
+        node.address());
   }
   Site site{.directory = directory,
             .interface = *interface,
@@ -116,13 +121,17 @@ int main(int argc, char** argv) {
       "Runs the jobs that the scheduler assigns to this machine.\n"
       "SIGTERM leaves them running, for a restart; SIGUSR1 saves and stops them first.",
       "STOKER_TOKEN=secret stoker-worker --directory /nvme/stoker");
-  program.Option("--endpoint", flags.endpoint, "The schedulers' addresses, with commas between them")
+  program
+      .Option("--endpoint", flags.endpoint, "The schedulers' addresses, with commas between them")
       .Option("--token", flags.token, "The cluster's token; best given as a variable")
       .Option("--name", flags.name, "This node's name, unique in the cluster")
       .Option("--directory", flags.directory,
               "Where jobs run and checkpoints land first; use a fast disk")
-      .SizeOption("--cache-size", flags.cache_bytes, "How much `s3://` data to keep there (default: 100GiB)")
-      .Option("--advertise", flags.advertise, "The IP address at which other nodes reach this one (default: the one that faces the scheduler)")
+      .SizeOption("--cache-size", flags.cache_bytes,
+                  "How much `s3://` data to keep there (default: 100GiB)")
+      .Option("--advertise", flags.advertise,
+              "The IP address at which other nodes reach this one (default: the one that faces the "
+              "scheduler)")
       .Option("--metrics-listen", flags.metrics_listen, "Where to serve /metrics")
       .Option("--cpus", flags.offer.cpus, "Cores to offer (default: all)")
       .SizeOption("--memory", flags.offer.memory_bytes, "Memory to offer (default: all)")

@@ -11,7 +11,8 @@ class ServedStore final : public storage::ObjectStore {
   ServedStore(rpc::Connection scheduler, std::string uri, std::stop_token stop)
       : scheduler_(std::move(scheduler)), uri_(std::move(uri)), stop_(std::move(stop)) {}
 
-  absl::Status Put(const std::string& key, const storage::Source& source, int64_t /*expected_bytes*/) override {
+  absl::Status Put(const std::string& key, const storage::Source& source,
+                   int64_t /*expected_bytes*/) override {
     return Call([&](Stub& stub, grpc::ClientContext& context) {
       v1::PutObjectResponse response;
       const auto writer = stub.PutObject(&context, &response);
@@ -36,7 +37,8 @@ class ServedStore final : public storage::ObjectStore {
       request.set_offset(offset);
       const auto reader = stub.GetObject(&context, request);
       absl::Status taken;
-      for (v1::GetObjectResponse piece; taken.ok() && reader->Read(&piece);) taken = sink(piece.data());
+      for (v1::GetObjectResponse piece; taken.ok() && reader->Read(&piece);)
+        taken = sink(piece.data());
       if (!taken.ok()) context.TryCancel();
       taken.Update(rpc::FromGrpc(reader->Finish()));
       return taken;
@@ -46,7 +48,8 @@ class ServedStore final : public storage::ObjectStore {
   absl::StatusOr<int64_t> Size(const std::string& key) override {
     v1::StatObjectResponse response;
     RETURN_IF_ERROR(Call([&](Stub& stub, grpc::ClientContext& context) {
-      return rpc::FromGrpc(stub.StatObject(&context, Naming<v1::StatObjectRequest>(key), &response));
+      return rpc::FromGrpc(
+          stub.StatObject(&context, Naming<v1::StatObjectRequest>(key), &response));
     }));
     return response.bytes();
   }
@@ -62,15 +65,21 @@ class ServedStore final : public storage::ObjectStore {
   }
 
   absl::Status Remove(const std::string& /*key*/) override { return OnlyTheSchedulerRemoves(); }
-  absl::Status DiscardAbandoned(absl::Duration /*older_than*/) override { return OnlyTheSchedulerRemoves(); }
+  absl::Status DiscardAbandoned(absl::Duration /*older_than*/) override {
+    return OnlyTheSchedulerRemoves();
+  }
 
-  std::string Uri(const std::string& key) const override { return key.empty() ? uri_ : uri_ + "/" + key; }
+  std::string Uri(const std::string& key) const override {
+    return key.empty() ? uri_ : uri_ + "/" + key;
+  }
   std::optional<Path> LocalPath(const std::string& /*key*/) const override { return std::nullopt; }
 
  private:
   using Stub = v1::StoreService::Stub;
 
-  static absl::Status OnlyTheSchedulerRemoves() { return Refused("only the scheduler removes files from its store"); }
+  static absl::Status OnlyTheSchedulerRemoves() {
+    return Refused("only the scheduler removes files from its store");
+  }
 
   template <typename Request>
   Request Naming(const std::string& key) const {
@@ -84,7 +93,8 @@ class ServedStore final : public storage::ObjectStore {
     const auto context = scheduler_.NewContext();
     const std::stop_callback cancel(stop_, [&] { context->TryCancel(); });
     const absl::Status status = call(*v1::StoreService::NewStub(scheduler_.channel()), *context);
-    return absl::IsUnavailable(status) ? Within("the scheduler, which serves the store", status) : status;
+    return absl::IsUnavailable(status) ? Within("the scheduler, which serves the store", status)
+                                       : status;
   }
 
   const rpc::Connection scheduler_;

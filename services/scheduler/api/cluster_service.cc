@@ -35,18 +35,20 @@ class ClusterService final : public v1::ClusterService::Service {
     });
   }
 
-  grpc::Status RestoreRecords(grpc::ServerContext* context, const v1::RestoreRecordsRequest* request,
+  grpc::Status RestoreRecords(grpc::ServerContext* context,
+                              const v1::RestoreRecordsRequest* request,
                               v1::RestoreRecordsResponse* response) override {
     return Serve(backend_, context, [&]() -> absl::Status {
       if (std::max(request->jobs_size(), request->nodes_size()) > kMostRestoredRecords) {
         return Invalid("one call takes at most {} jobs and as many nodes", kMostRestoredRecords);
       }
       const v1::ClusterInfo& backup = request->cluster();
-      RETURN_IF_ERROR(backend_.engine.Await([&](Cluster& cluster, Ledger&, absl::Time now) -> absl::Status {
-        RETURN_IF_ERROR(cluster.RestoreIdentity(backup.uid(), backup.next_job_id()));
-        for (const v1::Node& node : request->nodes()) cluster.RestoreNode(node, now);
-        return absl::OkStatus();
-      }));
+      RETURN_IF_ERROR(
+          backend_.engine.Await([&](Cluster& cluster, Ledger&, absl::Time now) -> absl::Status {
+            RETURN_IF_ERROR(cluster.RestoreIdentity(backup.uid(), backup.next_job_id()));
+            for (const v1::Node& node : request->nodes()) cluster.RestoreNode(node, now);
+            return absl::OkStatus();
+          }));
       ASSIGN_OR_RETURN(const bool had_store, backend_.stores.Provide(backup.uid()));
       if (!had_store) {
         response->set_warning(fmt::format(
@@ -60,13 +62,14 @@ class ClusterService final : public v1::ClusterService::Service {
         RETURN_IF_ERROR(CheckRecord(job));
         RETURN_IF_ERROR(CatchUpWithStore(backend_.stores, job));
       }
-      return backend_.engine.Await([&](Cluster& cluster, Ledger& ledger, absl::Time now) -> absl::Status {
-        for (const v1::Job& job : jobs) {
-          ASSIGN_OR_RETURN(const bool is_new, RestoreJob(cluster, ledger, job, now));
-          if (is_new) response->set_restored_jobs(response->restored_jobs() + 1);
-        }
-        return absl::OkStatus();
-      });
+      return backend_.engine.Await(
+          [&](Cluster& cluster, Ledger& ledger, absl::Time now) -> absl::Status {
+            for (const v1::Job& job : jobs) {
+              ASSIGN_OR_RETURN(const bool is_new, RestoreJob(cluster, ledger, job, now));
+              if (is_new) response->set_restored_jobs(response->restored_jobs() + 1);
+            }
+            return absl::OkStatus();
+          });
     });
   }
 

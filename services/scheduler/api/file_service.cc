@@ -16,7 +16,8 @@ absl::StatusOr<std::string> CheckedInputKey(const std::string& sha256) {
   return storage::InputKey(sha256);
 }
 
-absl::StatusOr<std::vector<std::string>> FolderKeys(const v1::Job& job, const std::string& checkpoint_key) {
+absl::StatusOr<std::vector<std::string>> FolderKeys(const v1::Job& job,
+                                                    const std::string& checkpoint_key) {
   if (!checkpoint_key.empty()) {
     const auto kept = std::ranges::find(job.checkpoints(), checkpoint_key, &v1::Checkpoint::key);
     if (kept != job.checkpoints().end()) return storage::PartKeys(*kept);
@@ -85,7 +86,9 @@ class FileService final : public v1::FileService::Service {
     return Serve(backend_, context, [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const v1::Job job, backend_.engine.Get(request->job_id()));
       ASSIGN_OR_RETURN(const auto keys, FolderKeys(job, request->checkpoint_key()));
-      ASSIGN_OR_RETURN(const Stores::Store store, request->checkpoint_key().empty() ? backend_.stores.Main() : backend_.stores.ForCheckpointsOf(job));
+      ASSIGN_OR_RETURN(const Stores::Store store, request->checkpoint_key().empty()
+                                                      ? backend_.stores.Main()
+                                                      : backend_.stores.ForCheckpointsOf(job));
       ASSIGN_OR_RETURN(const auto files, storage::ListStoredFiles(*store, keys));
       v1::DownloadFilesResponse part;
       for (const auto& [key, file] : files) {

@@ -147,7 +147,8 @@ class JobService final : public v1::JobService::Service {
       ASSIGN_OR_RETURN(const v1::Job job, backend_.engine.Control(request->id(), Action::kDelete));
       const absl::Status swept = SweepFiles(backend_.stores, job);
       if (swept.ok()) return swept;
-      return Internal("job {} is deleted, but its files will only go with a later sweep: {}", job.id(), MessageOf(swept));
+      return Internal("job {} is deleted, but its files will only go with a later sweep: {}",
+                      job.id(), MessageOf(swept));
     });
   }
 

@@ -16,7 +16,8 @@ constexpr size_t kMetricsMessageBytes = size_t{256} << 10;
 
 // All there is of one replica's journal, from `offset` on.
 absl::Status ReadAttempt(const Backend& backend, const v1::Job& job, const v1::Attempt& attempt,
-                         v1::Journal journal, int32_t rank, int64_t offset, const storage::Sink& sink) {
+                         v1::Journal journal, int32_t rank, int64_t offset,
+                         const storage::Sink& sink) {
   while (!attempt.replicas(rank).has_end_time()) {
     v1::JournalQuery query;
     query.set_attempt_uid(attempt.uid());
@@ -31,8 +32,8 @@ absl::Status ReadAttempt(const Backend& backend, const v1::Job& job, const v1::A
     offset += std::ssize(*piece);
   }
   ASSIGN_OR_RETURN(const Stores::Store store, backend.stores.Main());
-  return storage::ReadJournal(*store, storage::JobKeys(job).Journal(attempt, journal, rank),
-                              offset, sink);
+  return storage::ReadJournal(*store, storage::JobKeys(job).Journal(attempt, journal, rank), offset,
+                              sink);
 }
 
 }  // namespace
@@ -55,8 +56,10 @@ absl::Status ReadLogs(const Backend& backend, const v1::StreamLogsRequest& reque
   absl::Time last_end_read = absl::InfinitePast();
   while (!is_cancelled()) {
     ASSIGN_OR_RETURN(const v1::Job job, backend.engine.Get(request.id()));
-    if (const int32_t last = job.spec().replicas() - 1; request.rank() < 0 || request.rank() > last) {
-      return NotFound("job {} has only {}", job.id(), last == 0 ? "rank 0" : fmt::format("ranks 0 to {}", last));
+    if (const int32_t last = job.spec().replicas() - 1;
+        request.rank() < 0 || request.rank() > last) {
+      return NotFound("job {} has only {}", job.id(),
+                      last == 0 ? "rank 0" : fmt::format("ranks 0 to {}", last));
     }
     for (const v1::Attempt& attempt : job.attempts()) {
       if (attempt.number() < piece.attempt()) continue;
@@ -65,7 +68,8 @@ absl::Status ReadLogs(const Backend& backend, const v1::StreamLogsRequest& reque
       // An ended attempt is read once, unless it is revived.
       if (attempt.has_end_time() && FromProto(attempt.end_time()) == last_end_read) continue;
       if (attempt.has_end_time()) last_end_read = FromProto(attempt.end_time());
-      RETURN_IF_ERROR(ReadAttempt(backend, job, attempt, v1::JOURNAL_LOG, request.rank(), piece.offset(), sink));
+      RETURN_IF_ERROR(ReadAttempt(backend, job, attempt, v1::JOURNAL_LOG, request.rank(),
+                                  piece.offset(), sink));
     }
     if (!request.follow() || HasEnded(job.state())) return absl::OkStatus();
     changed->Await(kFollowInterval);
@@ -91,7 +95,8 @@ absl::Status ReadMetrics(const Backend& backend, JobId id,
       return absl::OkStatus();
     };
     // The trainer's figures are all rank 0's. A command's may be any rank's, and the lowest stands.
-    for (int32_t rank = job.spec().has_train() ? 0 : attempt.replicas_size() - 1; rank >= 0; --rank) {
+    for (int32_t rank = job.spec().has_train() ? 0 : attempt.replicas_size() - 1; rank >= 0;
+         --rank) {
       RETURN_IF_ERROR(ReadAttempt(backend, job, attempt, v1::JOURNAL_METRICS, rank, 0, feed));
       parser.Finish();
     }

@@ -35,9 +35,11 @@ class NodeService final : public v1::NodeService::Service {
   grpc::Status DrainNode(grpc::ServerContext* context, const v1::DrainNodeRequest* request,
                          v1::DrainNodeResponse* response) override {
     return Change(context, [&](Cluster& cluster, Ledger&, absl::Time now) -> absl::Status {
-      ASSIGN_OR_RETURN(const std::vector<JobId> spared, cluster.Drain(request->name(), request->reason(), request->force(), now));
+      ASSIGN_OR_RETURN(const std::vector<JobId> spared,
+                       cluster.Drain(request->name(), request->reason(), request->force(), now));
       response->mutable_spared_job_ids()->Assign(spared.begin(), spared.end());
-      *response->mutable_node() = WithUsage(cluster.state(), cluster.state().nodes.at(request->name()));
+      *response->mutable_node() =
+          WithUsage(cluster.state(), cluster.state().nodes.at(request->name()));
       return absl::OkStatus();
     });
   }
@@ -46,7 +48,8 @@ class NodeService final : public v1::NodeService::Service {
                            v1::UndrainNodeResponse* response) override {
     return Change(context, [&](Cluster& cluster, Ledger&, absl::Time) -> absl::Status {
       RETURN_IF_ERROR(cluster.Undrain(request->name()));
-      *response->mutable_node() = WithUsage(cluster.state(), cluster.state().nodes.at(request->name()));
+      *response->mutable_node() =
+          WithUsage(cluster.state(), cluster.state().nodes.at(request->name()));
       return absl::OkStatus();
     });
   }

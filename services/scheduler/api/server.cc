@@ -19,7 +19,8 @@ struct GrpcServer final : ApiServer {
 
   void SetLeading(bool is_leading) override {
     for (const char* name : {"Cluster", "File", "Job", "Node", "Store", "Worker"}) {
-      server->GetHealthCheckService()->SetServingStatus(fmt::format("stoker.v1.{}Service", name), is_leading);
+      server->GetHealthCheckService()->SetServingStatus(fmt::format("stoker.v1.{}Service", name),
+                                                        is_leading);
     }
   }
 
@@ -53,7 +54,8 @@ absl::StatusOr<std::unique_ptr<ApiServer>> ApiServer::Start(const Backend& backe
   RETURN_IF_ERROR(rpc::Listen(builder, address, insecure));
 
   auto result = std::make_unique<GrpcServer>();
-  for (const auto make : {NewClusterService, NewFileService, NewJobService, NewNodeService, NewStoreService, NewWorkerService}) {
+  for (const auto make : {NewClusterService, NewFileService, NewJobService, NewNodeService,
+                          NewStoreService, NewWorkerService}) {
     builder.RegisterService(result->services.emplace_back(make(backend)).get());
   }
   result->server = builder.BuildAndStart();

@@ -8,7 +8,8 @@ class StoreService final : public v1::StoreService::Service {
  public:
   explicit StoreService(const Backend& backend) : backend_(backend) {}
 
-  grpc::Status PutObject(grpc::ServerContext* context, grpc::ServerReader<v1::PutObjectRequest>* reader,
+  grpc::Status PutObject(grpc::ServerContext* context,
+                         grpc::ServerReader<v1::PutObjectRequest>* reader,
                          v1::PutObjectResponse* /*response*/) override {
     return Serve(backend_, context, [&]() -> absl::Status {
       v1::PutObjectRequest piece;
@@ -29,7 +30,8 @@ class StoreService final : public v1::StoreService::Service {
   grpc::Status GetObject(grpc::ServerContext* context, const v1::GetObjectRequest* request,
                          grpc::ServerWriter<v1::GetObjectResponse>* writer) override {
     return Serve(backend_, context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const Stores::Store store, backend_.stores.Named(request->name().store_uri()));
+      ASSIGN_OR_RETURN(const Stores::Store store,
+                       backend_.stores.Named(request->name().store_uri()));
       v1::GetObjectResponse piece;
       return store->Get(request->name().key(), request->offset(), [&](std::string_view data) {
         piece.set_data(data.data(), data.size());
@@ -41,7 +43,8 @@ class StoreService final : public v1::StoreService::Service {
   grpc::Status StatObject(grpc::ServerContext* context, const v1::StatObjectRequest* request,
                           v1::StatObjectResponse* response) override {
     return Serve(backend_, context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const Stores::Store store, backend_.stores.Named(request->name().store_uri()));
+      ASSIGN_OR_RETURN(const Stores::Store store,
+                       backend_.stores.Named(request->name().store_uri()));
       ASSIGN_OR_RETURN(const int64_t bytes, store->Size(request->name().key()));
       response->set_bytes(bytes);
       return absl::OkStatus();
@@ -51,7 +54,8 @@ class StoreService final : public v1::StoreService::Service {
   grpc::Status ListObjects(grpc::ServerContext* context, const v1::ListObjectsRequest* request,
                            grpc::ServerWriter<v1::ListObjectsResponse>* writer) override {
     return Serve(backend_, context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const Stores::Store store, backend_.stores.Named(request->name().store_uri()));
+      ASSIGN_OR_RETURN(const Stores::Store store,
+                       backend_.stores.Named(request->name().store_uri()));
       ASSIGN_OR_RETURN(const std::vector<std::string> names, store->List(request->name().key()));
       v1::ListObjectsResponse member;
       for (const std::string& name : names) {

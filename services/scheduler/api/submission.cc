@@ -46,7 +46,8 @@ absl::Status CheckInputs(storage::ObjectStore& store, const v1::JobSpec& job) {
 
   const auto manifest =
       storage::ReadManifest(store, storage::InputKey(job.inputs().at(job.workdir())));
-  if (absl::IsDataLoss(manifest.status())) return Invalid("`workdir`: {}", MessageOf(manifest.status()));
+  if (absl::IsDataLoss(manifest.status()))
+    return Invalid("`workdir`: {}", MessageOf(manifest.status()));
   RETURN_IF_ERROR(manifest);
   for (const v1::FileEntry& file : manifest->files()) {
     RETURN_IF_ERROR(CheckUploaded(store, file.path(), file.sha256()));
@@ -65,7 +66,7 @@ absl::Status CheckStorage(Stores& stores, const v1::JobSpec& asked) {
   for (const std::string& path : plan::DataFiles(asked.train())) {
     if (!spec::IsInS3(path)) continue;
     RETURN_IF_ERROR(stores.CheckAllowed("train.data", path));
-    const absl::Status found = storage::CheckObjectsExist(path);
+    const absl::Status found = storage::CheckObjectsExist(path, stores.stop_token());
     if (absl::IsNotFound(found)) return Invalid("`train.data`: {}", MessageOf(found));
     RETURN_IF_ERROR(Within("`train.data`", found));
   }

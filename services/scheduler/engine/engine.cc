@@ -74,7 +74,8 @@ absl::StatusOr<v1::Job> Engine::Control(JobId id, Action action) {
 }
 
 absl::StatusOr<v1::Job> Engine::Get(JobId id) {
-  return Ask([&](Cluster& cluster, Ledger& ledger, absl::Time) { return GetJob(cluster, ledger, id); });
+  return Ask(
+      [&](Cluster& cluster, Ledger& ledger, absl::Time) { return GetJob(cluster, ledger, id); });
 }
 
 absl::Status Engine::Inspect(const std::function<void(const ClusterState&)>& look) {
@@ -156,10 +157,12 @@ void Engine::NoteStanding(const Round& round) {
     Log("leading cluster {}, with {} and {}", state->uid, Count(std::ssize(state->nodes), "node"),
         Count(std::ssize(state->jobs), "live job"));
   }
-  const absl::Status standing = state != nullptr ? absl::OkStatus() : Unavailable("{}", MessageOf(round.outcome));
+  const absl::Status standing =
+      state != nullptr ? absl::OkStatus() : Unavailable("{}", MessageOf(round.outcome));
   {
     const std::lock_guard lock(mutex_);
-    if (std::exchange(standing_, standing) != standing && !standing.ok()) Warn("{}", MessageOf(standing));
+    if (std::exchange(standing_, standing) != standing && !standing.ok())
+      Warn("{}", MessageOf(standing));
   }
   const std::string uid = state != nullptr ? state->uid : "";
   if (std::exchange(led_uid_, uid) != uid) hooks_.on_leadership(state);

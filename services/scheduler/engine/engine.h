@@ -12,8 +12,8 @@
 
 namespace stoker::scheduler {
 
-// Runs the Leader on a thread of its own. A busy round makes the next one larger, so one sync serves
-// many requests.
+// Runs the Leader on a thread of its own. A busy round makes the next one larger, so one sync
+// serves many requests.
 //
 // Every method may be called from any thread.
 class Engine {
@@ -22,7 +22,8 @@ class Engine {
   struct Hooks {
     std::function<void(const std::string& node, v1::WorkerOrders)> send_orders;
     std::function<void(const v1::Job&)> sweep_files;
-    // With the cluster, once it leads or the cluster's uid changes; with null, once it does not lead.
+    // With the cluster, once it leads or the cluster's uid changes; with null, once it does not
+    // lead.
     std::function<void(const ClusterState*)> on_leadership;
     // The ledger needs a person, and this scheduler has never been of use.
     std::function<void(const absl::Status&)> on_fatal_error;

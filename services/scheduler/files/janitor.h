@@ -12,8 +12,8 @@ namespace stoker::scheduler {
 // also finds what a cut-off attempt left, and what a crash kept an earlier sweep from deleting.
 absl::Status SweepFiles(Stores& stores, const v1::Job& job);
 
-// Sweeps on a thread of its own: each job that it is handed, and at intervals the whole store, where
-// it also discards the uploads that have not advanced for an interval.
+// Sweeps on a thread of its own: each job that it is handed, and at intervals the whole store,
+// where it also discards the uploads that have not advanced for an interval.
 class Janitor {
  public:
   using JobReader = std::function<absl::StatusOr<v1::Job>(int32_t id)>;

@@ -2,13 +2,18 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "absl/strings/strip.h"
+#include "libs/base/bell.h"
 #include "libs/base/crypto.h"
 #include "libs/base/status.h"
 #include "libs/storage/layout.h"
 
 namespace stoker::scheduler {
 namespace {
+
+constexpr absl::Duration kProbeTimeout = absl::Seconds(5);
 
 // With a slash at its end, so that one is a prefix of another only by whole names.
 std::string AsFolder(const std::string& location) {
@@ -30,13 +35,20 @@ Stores::Stores(const std::string& root, std::vector<std::string> allowed)
 absl::Status Stores::Probe() const {
   for (const std::string& prefix : allowed_) {
     if (!prefix.starts_with('/') && !prefix.starts_with("s3://")) {
-      return Invalid("--allow-storage takes an absolute folder or an `s3://` prefix, not `{}`", prefix);
+      return Invalid("--allow-storage takes an absolute folder or an `s3://` prefix, not `{}`",
+                     prefix);
     }
   }
-  ASSIGN_OR_RETURN(const auto store, storage::OpenStore(root_, stop_.get_token()));
+  std::stop_source give_up;
+  const std::jthread timer([&](const std::stop_token& done) {
+    Bell().Await(kProbeTimeout, done);
+    give_up.request_stop();
+  });
+  ASSIGN_OR_RETURN(const auto store, storage::OpenStore(root_, give_up.get_token()));
   const std::string key = "probe-" + RandomHex(8);
-  RETURN_IF_ERROR(storage::PutBytes(*store, key, "probe\n"));
-  return store->Remove(key);
+  absl::Status status = storage::PutBytes(*store, key, "probe\n");
+  if (status.ok()) status = store->Remove(key);
+  return absl::IsCancelled(status) ? Unavailable("{} does not answer", root_) : status;
 }
 
 void Stores::Serve(const std::string& cluster_uid, bool has_had_jobs) {
@@ -93,11 +105,16 @@ std::vector<Stores::Store> Stores::Opened() {
 absl::Status Stores::CheckAllowed(const std::string& field, const std::string& location) const {
   const std::string folder = AsFolder(location);
   if (folder.find("/../") != std::string::npos) return Invalid("`{}` must not hold `..`", field);
-  const auto covers = [&](const std::string& prefix) { return folder.starts_with(AsFolder(prefix)); };
+  const auto covers = [&](const std::string& prefix) {
+    return folder.starts_with(AsFolder(prefix));
+  };
   if (std::ranges::any_of(allowed_, covers)) return absl::OkStatus();
-  return Refused("`{}` is {}, and this cluster allows {}\nhint: its operator allows a place with --allow-storage",
-                 field, location,
-                 allowed_.empty() ? "no place outside its own store" : fmt::format("only {}", fmt::join(allowed_, ", ")));
+  return Refused(
+      "`{}` is {}, and this cluster allows {}\nhint: its operator allows a place with "
+      "--allow-storage",
+      field, location,
+      allowed_.empty() ? "no place outside its own store"
+                       : fmt::format("only {}", fmt::join(allowed_, ", ")));
 }
 
 absl::StatusOr<Stores::Store> Stores::Open(const std::string& uri, bool may_make) {

@@ -14,14 +14,16 @@ class Stores {
  public:
   using Store = std::shared_ptr<storage::ObjectStore>;
 
-  // `root` is a folder or a URI, as the operator gave it. `allowed` are the prefixes that jobs may name.
+  // `root` is a folder or a URI, as the operator gave it. `allowed` are the prefixes that jobs may
+  // name.
   Stores(const std::string& root, std::vector<std::string> allowed);
 
   const std::string& root() const { return root_; }
-  // Writes an object below the root, and removes it.
+  // Writes an object below the root, and removes it. Unavailable after a few seconds of silence.
   absl::Status Probe() const;
   // Ends the calls that are waiting on the network.
   void Stop() { stop_.request_stop(); }
+  std::stop_token stop_token() const { return stop_.get_token(); }
 
   // A cluster that has had jobs must find its store, and one that has not makes it.
   void Serve(const std::string& cluster_uid, bool has_had_jobs);

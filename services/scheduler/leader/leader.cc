@@ -58,7 +58,8 @@ absl::Status Leader::HoldLease() {
   campaign_time_ = clock_();
   if (!lease.ok()) {
     const bool may_go_on = cluster_ && campaign_time_ < lease_end_;
-    standing_ = may_go_on ? absl::OkStatus() : Within("the scheduler cannot store its state", lease.status());
+    standing_ = may_go_on ? absl::OkStatus()
+                          : Within("the scheduler cannot store its state", lease.status());
   } else if (!lease->is_ours) {
     standing_ = Unavailable("this scheduler is a standby, and {} leads", lease->holder);
   } else {
@@ -78,11 +79,13 @@ absl::Status Leader::Load(std::vector<std::string>& warnings) {
   };
   ASSIGN_OR_RETURN(Records records, claim());
   if (!records.version.empty() && records.version == uncertain_.version) Remember();
-  const auto first_lost = std::ranges::find(recent_, records.version, &PastCommit::previous_version);
+  const auto first_lost =
+      std::ranges::find(recent_, records.version, &PastCommit::previous_version);
   if (records.cluster_uid == cluster_uid_ && first_lost != recent_.end()) {
     warnings.push_back(fmt::format("Redis has gone back in time; writing the last {} again",
                                    Count(recent_.end() - first_lost, "commit")));
-    for (auto lost = first_lost; lost != recent_.end(); ++lost) RETURN_IF_ERROR(ledger_.Commit(lost->changes));
+    for (auto lost = first_lost; lost != recent_.end(); ++lost)
+      RETURN_IF_ERROR(ledger_.Commit(lost->changes));
     ASSIGN_OR_RETURN(records, claim());
   }
   if (!cluster_uid_.empty() && records.cluster_uid != cluster_uid_ &&

@@ -55,9 +55,10 @@ void DivideCoresIfNeeded(const ClusterState& state, JobEntry& entry) {
 
 absl::Status TooLarge(const JobEntry& entry, const std::vector<Candidate>& nodes) {
   const v1::JobSpec& spec = entry.job.spec();
-  const v1::Node& largest = *std::ranges::max(nodes, {}, [](const Candidate& node) {
-                               return std::tuple(node.whole.gpus.size(), node.whole.memory_bytes, node.whole.cpus);
-                             }).node;
+  const v1::Node& largest =
+      *std::ranges::max(nodes, {}, [](const Candidate& node) {
+         return std::tuple(node.whole.gpus.size(), node.whole.memory_bytes, node.whole.cpus);
+       }).node;
   const std::string each = Describe(DemandOn(entry, largest.offer()));
   int64_t room = 0;
   for (const Candidate& node : nodes) {
@@ -79,7 +80,8 @@ absl::Status TooLarge(const JobEntry& entry, const std::vector<Candidate>& nodes
   return Refused(
       "the job's {} replicas would span nodes that cannot work together: some are on loopback and "
       "some not, or some have declared GPUs and some real ones\n"
-      "hint: lower `replicas`, or give each worker an address that the others reach, with --advertise",
+      "hint: lower `replicas`, or give each worker an address that the others reach, with "
+      "--advertise",
       spec.replicas());
 }
 

@@ -22,8 +22,9 @@ struct Seats {
 
 enum class Preference : uint8_t { kFullest, kEmptiest };
 
-// Seats all of the job's replicas within the nodes' `capacity`, on as few nodes as it can, or returns
-// nothing. `preference` goes by what is free, and picks among nodes that would do equally well.
+// Seats all of the job's replicas within the nodes' `capacity`, on as few nodes as it can, or
+// returns nothing. `preference` goes by what is free, and picks among nodes that would do equally
+// well.
 std::vector<Seats> Seat(const JobEntry& entry, std::vector<Candidate>& nodes,
                         Capacity Candidate::*capacity, Preference preference);
 

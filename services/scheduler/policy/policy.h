@@ -34,8 +34,8 @@ struct Decisions {
 };
 
 // Goes down the queue, placing all of a job's replicas or none. The first job that has to wait for
-// running ones reserves its room on the emptiest nodes, so later jobs pass it only where they cannot
-// delay it. Ties go to the first name, so the same state always gives the same decisions.
+// running ones reserves its room on the emptiest nodes, so later jobs pass it only where they
+// cannot delay it. Ties go to the first name, so the same state always gives the same decisions.
 Decisions Decide(const ClusterState& state);
 
 }  // namespace stoker::scheduler

@@ -53,7 +53,8 @@ int64_t HowManyFit(const Demand& demand, const Capacity& capacity) {
   const auto suits = [&](const v1::Gpu* gpu) { return Suits(*gpu, demand); };
   int64_t count = capacity.cpus / demand.cpus;
   if (demand.memory_bytes > 0) count = std::min(count, capacity.memory_bytes / demand.memory_bytes);
-  if (demand.gpus > 0) count = std::min(count, std::ranges::count_if(capacity.gpus, suits) / demand.gpus);
+  if (demand.gpus > 0)
+    count = std::min(count, std::ranges::count_if(capacity.gpus, suits) / demand.gpus);
   return std::max<int64_t>(0, count);
 }
 

@@ -15,14 +15,16 @@ void CheckpointQueue::Choose(const std::string& key) {
 }
 
 std::optional<v1::Checkpoint> CheckpointQueue::Begin() {
-  const auto next = is_alone_ ? staged_.begin() : std::ranges::find(staged_, chosen_, &v1::Checkpoint::key);
+  const auto next =
+      is_alone_ ? staged_.begin() : std::ranges::find(staged_, chosen_, &v1::Checkpoint::key);
   if (next == staged_.end()) return std::nullopt;
   in_flight_ = next->key();
   return *next;
 }
 
 void CheckpointQueue::End(Result result) {
-  const auto ended = std::ranges::find(staged_, std::exchange(in_flight_, ""), &v1::Checkpoint::key);
+  const auto ended =
+      std::ranges::find(staged_, std::exchange(in_flight_, ""), &v1::Checkpoint::key);
   if (result == Result::kStored || result == Result::kStoredSlowly) {
     stored_.push_back(*ended);
     if (std::ssize(stored_) > keep_) stored_.pop_front();

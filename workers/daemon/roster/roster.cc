@@ -46,7 +46,8 @@ absl::Status Roster::Apply(const v1::WorkerOrders& orders) {
 }
 
 void Roster::Discard(const std::string& attempt_uid) {
-  if (std::ranges::count(lately_discarded_, attempt_uid) == 0) lately_discarded_.push_back(attempt_uid);
+  if (std::ranges::count(lately_discarded_, attempt_uid) == 0)
+    lately_discarded_.push_back(attempt_uid);
   if (lately_discarded_.size() > kDiscardsRemembered) lately_discarded_.pop_front();
   const auto found = members_.find(attempt_uid);
   if (found != members_.end() && !std::exchange(found->second.is_discarded, true)) {
@@ -59,7 +60,8 @@ bool Roster::IsGpuBusy(const v1::Assignment& assignment) const {
   for (const auto& [uid, member] : members_) {
     const v1::Assignment& other = member.share->assignment();
     for (int i = 0; i < other.gpus_size(); ++i) {
-      if (std::ranges::count(assignment.gpus(), other.gpus(i).uuid(), &v1::Gpu::uuid) == 0) continue;
+      if (std::ranges::count(assignment.gpus(), other.gpus(i).uuid(), &v1::Gpu::uuid) == 0)
+        continue;
       const int holder = i * other.replicas() / other.gpus_size();
       if (!member.share->Report().replicas(holder).has_outcome()) return true;
     }

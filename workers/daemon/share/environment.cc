@@ -10,8 +10,8 @@ namespace {
 
 // The worker's token and its credentials for the store, above all, are not among these.
 bool IsInherited(const std::string& name) {
-  constexpr std::array kNames = {"HOME",   "LANG", "LC_ALL", "LD_LIBRARY_PATH", "LOGNAME", "PATH",
-                                 "TMPDIR", "TZ",   "USER", "GLOO_SOCKET_IFNAME"};
+  constexpr std::array kNames = {"HOME",   "LANG", "LC_ALL", "LD_LIBRARY_PATH",   "LOGNAME", "PATH",
+                                 "TMPDIR", "TZ",   "USER",   "GLOO_SOCKET_IFNAME"};
   return std::ranges::find(kNames, name) != kNames.end() || name.starts_with("NCCL_");
 }
 

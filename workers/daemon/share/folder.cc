@@ -15,7 +15,9 @@ void ReplicaFolder::Note(const std::string& message) const {
 }
 
 ShareFolder::ShareFolder(const Path& worker_directory, const v1::Assignment& assignment)
-    : root_(AllIn(worker_directory) / fmt::format("{}-{}-{}", assignment.job().id(), AttemptOf(assignment).number(), AttemptOf(assignment).uid())),
+    : root_(AllIn(worker_directory) / fmt::format("{}-{}-{}", assignment.job().id(),
+                                                  AttemptOf(assignment).number(),
+                                                  AttemptOf(assignment).uid())),
       first_rank_(assignment.first_rank()) {}
 
 }  // namespace stoker::worker

@@ -36,7 +36,9 @@ class ShareFolder {
   // Hard links to committed checkpoints, which the job may then delete while they upload.
   Path staging() const { return root_ / "staging"; }
   // Outside the root, for an output that cannot be stored.
-  Path unstored() const { return root_.parent_path().parent_path() / "unstored" / root_.filename(); }
+  Path unstored() const {
+    return root_.parent_path().parent_path() / "unstored" / root_.filename();
+  }
   ReplicaFolder replica(int rank) const { return {root_ / ("rank-" + std::to_string(rank))}; }
 
   // To the log of the share's first replica.

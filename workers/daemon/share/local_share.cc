@@ -73,7 +73,7 @@ void LocalShare::Run(const std::stop_token& shutdown) {
     replica.GiveUp(absl::IsCancelled(launched)
                        ? MakeOutcome(v1::END_REASON_DRAINED, 0, "stopped before it started")
                        : MakeOutcome(v1::END_REASON_FAILED, 1, MessageOf(launched),
-                                     /*would_repeat=*/absl::IsDataLoss(launched)));
+                                     /*would_repeat=*/!absl::IsNotFound(launched)));
   }
   if (!Watch(shutdown)) return;
 

@@ -13,7 +13,8 @@ namespace {
 
 using storage::ObjectStore;
 
-// Gives the newest of `candidates` that verifies. Damaged, with the newest one's fault, if none does.
+// Gives the newest of `candidates` that verifies. Damaged, with the newest one's fault, if none
+// does.
 absl::StatusOr<v1::Checkpoint> RestoreNewest(const std::vector<v1::Checkpoint>& candidates,
                                              const ShareFolder& folder, ObjectStore& store,
                                              const std::stop_token& stop) {
@@ -43,11 +44,13 @@ absl::Status RestoreCheckpoint(const v1::Job& job, const ShareFolder& folder, Ob
 
   // If Redis went back in time, these were deleted to make room for ones that it has forgotten.
   ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> newer, storage::FindCheckpoints(store, job));
-  std::erase_if(newer, [&](const v1::Checkpoint& found) { return found.key() <= kept.back().key(); });
+  std::erase_if(newer,
+                [&](const v1::Checkpoint& found) { return found.key() <= kept.back().key(); });
   if (newer.empty()) return restored;
   ASSIGN_OR_RETURN(preparation.found_checkpoint, RestoreNewest(newer, folder, store, stop));
-  folder.Note(fmt::format("resuming from step {}, which was in the store but not in the job's record",
-                          preparation.found_checkpoint->step()));
+  folder.Note(
+      fmt::format("resuming from step {}, which was in the store but not in the job's record",
+                  preparation.found_checkpoint->step()));
   return absl::OkStatus();
 }
 
@@ -61,7 +64,8 @@ absl::Status FetchWorkdir(const std::string& sha256, const Path& work, ObjectSto
   return absl::OkStatus();
 }
 
-// Writes the job file that the trainer reads, with each path that is not local pointing at its copy.
+// Writes the job file that the trainer reads, with each path that is not local pointing at its
+// copy.
 absl::StatusOr<Path> FetchTrainJob(v1::JobSpec job, const Path& work, ObjectStore& store,
                                    storage::ObjectCache& cache, const std::stop_token& stop) {
   const std::vector<std::string*> paths = spec::DataPaths(*job.mutable_train());
@@ -100,9 +104,11 @@ absl::StatusOr<Path> FetchTrainJob(v1::JobSpec job, const Path& work, ObjectStor
 absl::StatusOr<Preparation> Prepare(const v1::Assignment& assignment, const ShareFolder& folder,
                                     Site& site, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const auto store, site.open_store(assignment.store_uri(), stop));
-  ASSIGN_OR_RETURN(const auto checkpoints, site.open_store(assignment.checkpoint_store_uri(), stop));
+  ASSIGN_OR_RETURN(const auto checkpoints,
+                   site.open_store(assignment.checkpoint_store_uri(), stop));
   RETURN_IF_ERROR(storage::CheckStore(*store));
-  if (assignment.checkpoint_store_uri() != assignment.store_uri()) RETURN_IF_ERROR(storage::CheckStore(*checkpoints));
+  if (assignment.checkpoint_store_uri() != assignment.store_uri())
+    RETURN_IF_ERROR(storage::CheckStore(*checkpoints));
   RETURN_IF_ERROR(MakeFolders(folder.work()));
   RETURN_IF_ERROR(MakeFolders(folder.output()));
 
@@ -111,7 +117,8 @@ absl::StatusOr<Preparation> Prepare(const v1::Assignment& assignment, const Shar
   Launch& launch = preparation.launch;
   launch = {.command = {job.command().begin(), job.command().end()}, .folder = folder.work()};
   if (job.has_train()) {
-    ASSIGN_OR_RETURN(const Path job_file, FetchTrainJob(job, folder.work(), *store, site.data_cache, stop));
+    ASSIGN_OR_RETURN(const Path job_file,
+                     FetchTrainJob(job, folder.work(), *store, site.data_cache, stop));
     launch.command = {ProgramFolder() / "stoker-train", job_file};
   } else if (spec::IsRelative(job.workdir())) {
     RETURN_IF_ERROR(Within(

@@ -15,9 +15,9 @@ struct Preparation {
   std::optional<v1::Checkpoint> found_checkpoint;
 };
 
-// Fetches the share's inputs and its newest sound checkpoint. It may be repeated. NotFound and Invalid
-// are the job's fault, and Damaged means that no other attempt would do better; anything else is the
-// node's or the store's.
+// Fetches the share's inputs and its newest sound checkpoint. It may be repeated. NotFound, Invalid
+// and Damaged are the job's fault, and after the last two no other attempt would do better.
+// Anything else is the node's or the store's.
 absl::StatusOr<Preparation> Prepare(const v1::Assignment& assignment, const ShareFolder& folder,
                                     Site& site, const std::stop_token& stop);
 

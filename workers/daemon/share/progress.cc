@@ -77,7 +77,8 @@ void ProgressReader::TakeCheckpoint(const MetricsLine& line) {
   checkpoint.set_step(line.step.value_or(progress_ ? progress_->step() : 0));
   checkpoint.set_folder(subfolder);
   checkpoint.set_stall_seconds(line.stall_seconds);
-  std::erase_if(checkpoint_by_line_, [&](const auto& earlier) { return earlier.second.folder() == subfolder; });
+  std::erase_if(checkpoint_by_line_,
+                [&](const auto& earlier) { return earlier.second.folder() == subfolder; });
   checkpoint_by_line_[++checkpoint_lines_] = std::move(checkpoint);
   checkpoint_by_line_.erase(checkpoint_lines_ - lines_remembered_);
 }

@@ -21,8 +21,8 @@ class ProgressReader {
   const std::optional<MetricsLine>& failure() const { return failure_; }
   int64_t step_lines() const { return step_lines_; }
   int64_t checkpoint_lines() const { return checkpoint_lines_; }
-  // What the checkpoint line of that number, from 1, names. Nothing if that is long ago, or if a later
-  // line names the same folder, which then no longer holds it.
+  // What the checkpoint line of that number, from 1, names. Nothing if that is long ago, or if a
+  // later line names the same folder, which then no longer holds it.
   std::optional<v1::Checkpoint> CheckpointOf(int64_t line) const;
 
  private:

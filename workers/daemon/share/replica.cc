@@ -30,7 +30,8 @@ v1::Outcome OutcomeOf(const SupervisorStatus& status, const std::optional<Metric
   if (status.stopped) return MakeOutcome(v1::END_REASON_DRAINED, code, "its node told it to stop");
   if (code == 0) return MakeOutcome(v1::END_REASON_SUCCEEDED, 0, "");
   if (failure) {
-    v1::Outcome outcome = MakeOutcome(v1::END_REASON_FAILED, code, *failure->error, !failure->retry);
+    v1::Outcome outcome =
+        MakeOutcome(v1::END_REASON_FAILED, code, *failure->error, !failure->retry);
     outcome.set_blames_peer(failure->blames_peer);
     return outcome;
   }
@@ -108,7 +109,8 @@ void Replica::Poll(absl::Duration timeout) {
   report_.set_step_lines(progress_.step_lines());
   report_.set_peak_memory_bytes(status_.peak_memory_bytes);
   report_.set_pid(status_.pid);
-  report_.set_suspended(!is_over && InspectProcess(status_.pid).value_or(ProcessInfo()).is_suspended);
+  report_.set_suspended(!is_over &&
+                        InspectProcess(status_.pid).value_or(ProcessInfo()).is_suspended);
   if (is_over) *report_.mutable_outcome() = Conclude();
 }
 
@@ -118,8 +120,9 @@ v1::Outcome Replica::Conclude() const {
     *outcome.mutable_exit_time() = ToProto(absl::FromUnixMicros(status_.exit_unix_micros));
     return outcome;
   }
-  v1::Outcome outcome = supervisor_ ? MakeOutcome(v1::END_REASON_FAILED, 128 + SIGKILL, "its supervisor was killed")
-                                    : MakeOutcome(v1::END_REASON_NODE_LOST, 0, "its node restarted");
+  v1::Outcome outcome =
+      supervisor_ ? MakeOutcome(v1::END_REASON_FAILED, 128 + SIGKILL, "its supervisor was killed")
+                  : MakeOutcome(v1::END_REASON_NODE_LOST, 0, "its node restarted");
   const absl::Time last_sign_of_life =
       std::max({LastWriteOf(StatusPath(folder_.root)), LastWriteOf(folder_.log()),
                 LastWriteOf(folder_.metrics()), absl::UnixEpoch()});

@@ -10,8 +10,8 @@ namespace stoker::worker {
 v1::Outcome MakeOutcome(v1::EndReason end_reason, int exit_code, const std::string& reason,
                         bool would_repeat = false);
 
-// One replica's processes, as seen through its supervisor and its metrics file. Destroying it leaves
-// them running. Not thread-safe.
+// One replica's processes, as seen through its supervisor and its metrics file. Destroying it
+// leaves them running. Not thread-safe.
 class Replica {
  public:
   Replica(ReplicaFolder folder, const ShareFolder& share, const v1::JobSpec& job);

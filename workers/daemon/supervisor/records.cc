@@ -11,8 +11,8 @@ namespace worker {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(SupervisorOrders, launch, grace_seconds,
                                                 memory_limit_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(SupervisorStatus, pid, peak_memory_bytes, exited,
-                                                exit_code, exit_unix_micros, signal, start_error, out_of_memory,
-                                                stopped, saved)
+                                                exit_code, exit_unix_micros, signal, start_error,
+                                                out_of_memory, stopped, saved)
 
 absl::Status WriteOrders(const Path& folder, const SupervisorOrders& orders) {
   return WriteJsonFile(folder / "orders.json", orders);

@@ -22,8 +22,8 @@ struct SupervisorStatus {
   bool exited = false;
   int exit_code = 0;
   int64_t exit_unix_micros = 0;  // Of the process itself, which tells who in a gang failed first.
-  int signal = 0;           // That killed the process, or 0.
-  std::string start_error;  // Why it never ran.
+  int signal = 0;                // That killed the process, or 0.
+  std::string start_error;       // Why it never ran.
   bool out_of_memory = false;
   bool stopped = false;  // It was told to save and exit,
   bool saved = false;    // and answered by exiting in its own time.
