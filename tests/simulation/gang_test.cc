@@ -36,6 +36,15 @@ TEST(Gang, W7TheFirstFailureIsNamedAndTheOthersAreEnded) {
   EXPECT_TRUE(sim.IsIdle());
 }
 
+TEST(Gang, W7AStalledOneDoesNotWaitOutItsGracePeriod) {
+  SimCluster sim({.nodes = 2});
+  const JobId job = sim.Submit({"replicas=2", "resources.gpus=4", "stall_timeout=10s"});
+  sim.Stall(job);
+  ASSERT_TRUE(sim.RunUntil([&] { return sim.State(job) == JOB_STATE_STOPPING; }));
+  sim.Pass(absl::Seconds(3));
+  EXPECT_THAT(Endings(sim.Job(job)), ElementsAre(END_REASON_STALLED));
+}
+
 TEST(Gang, S5ALostNodeCostsNoRetryThoughItsPeersFailFirst) {
   for (const uint64_t seed : {0, 1, 2, 3}) {
     SimCluster sim({.nodes = 3, .seed = seed});

@@ -36,7 +36,10 @@ v1::Directive DirectiveFor(const JobEntry& entry) {
   const auto is_lost = [](const v1::Replica& replica) {
     return replica.outcome().end_reason() == v1::END_REASON_NODE_LOST;
   };
-  if (attempt.stop_reason() == v1::END_REASON_FAILED ||
+  // Ranks that wait in a collective cannot act on a signal.
+  const bool is_hung =
+      attempt.stop_reason() == v1::END_REASON_STALLED && attempt.replicas_size() > 1;
+  if (is_hung || attempt.stop_reason() == v1::END_REASON_FAILED ||
       std::ranges::any_of(attempt.replicas(), is_lost)) {
     return v1::DIRECTIVE_ABORT;
   }

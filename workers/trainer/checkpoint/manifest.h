@@ -9,7 +9,7 @@
 #include "libs/plan/arena.h"
 #include "libs/plan/decoder.h"
 
-// manifest.json, as docs/checkpoint-format.md describes it.
+// manifest.json, as docs/formats/checkpoint.md describes it.
 
 namespace stoker::trainer {
 
