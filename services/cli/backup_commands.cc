@@ -41,6 +41,20 @@ absl::Status CheckReplaceable(const Path& path, const v1::ClusterInfo& cluster) 
       path.string(), old->cluster.uid(), cluster.uid());
 }
 
+// A restore goes by ids, so one that is unfinished has not brought back the newest job.
+absl::Status KeepIfFuller(const Path& path, const Backup& fresh) {
+  const absl::StatusOr<Backup> old = ReadBackup(path);
+  if (!old.ok() || old->jobs.empty() ||
+      std::ranges::count(fresh.jobs, old->jobs.back().id(), &v1::Job::id) > 0) {
+    return absl::OkStatus();
+  }
+  const Path kept =
+      path.string() + absl::FormatTime(".%Y%m%d-%H%M%S", old->time, absl::UTCTimeZone());
+  fmt::print(stderr, "note: the cluster lacks job {}, so the backup that has it is kept as {}\n",
+             old->jobs.back().id(), Printable(kept.string()));
+  return WriteBackup(kept, *old);
+}
+
 absl::Status BackUp(const BackupFlags& flags) {
   const Path path = flags.file;
   std::error_code ignored;
@@ -66,6 +80,7 @@ absl::Status BackUp(const BackupFlags& flags) {
     return Refused("the cluster was replaced by another while it was being read");
   }
 
+  if (!flags.force) RETURN_IF_ERROR(KeepIfFuller(path, backup));
   RETURN_IF_ERROR(WriteBackup(std::filesystem::weakly_canonical(path), backup));
   fmt::print("{}\n",
              flags.json

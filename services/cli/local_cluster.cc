@@ -16,6 +16,8 @@
 #include "libs/base/text.h"
 #include "libs/base/units.h"
 #include "libs/spec/job_state.h"
+#include "libs/storage/layout.h"
+#include "libs/storage/object_store.h"
 #include "services/cli/local_jobs.h"
 #include "services/cli/output.h"
 
@@ -117,11 +119,15 @@ absl::Status LocalCluster::Configure(const LocalSettings& settings) {
         "the cluster is running with other settings\nhint: run `stoker down` first, which saves "
         "its jobs");
   }
-  if (settings.store != record_.settings.store && !record_.cluster_uid.empty()) {
-    fmt::print(stderr, "note: earlier jobs' files are not moved from {} to the new store\n",
-               Printable(StoreUri()));
-  }
+  const std::string old_store = StoreUri();
   record_.settings = settings;
+  if (StoreUri() == old_store || record_.cluster_uid.empty()) return absl::OkStatus();
+  // The scheduler of a cluster that has had jobs makes no store, lest that hide a missing mount.
+  ASSIGN_OR_RETURN(const auto store,
+                   storage::OpenStore(storage::StoreUri(StoreUri(), record_.cluster_uid)));
+  RETURN_IF_ERROR(storage::ClaimStore(*store));
+  fmt::print(stderr, "note: earlier jobs' files are not moved from {} to the new store\n",
+             Printable(old_store));
   return absl::OkStatus();
 }
 
@@ -197,6 +203,13 @@ absl::StatusOr<Launch> LocalCluster::LaunchOf(const Daemon& daemon) const {
     return launch;
   }
 
+  // A daemon starts in its own folder.
+  for (auto& [name, value] : launch.environment) {
+    const bool is_path =
+        name.starts_with("AWS_") && (name.ends_with("_FILE") || name == "AWS_CA_BUNDLE");
+    if (is_path && !value.empty() && !value.starts_with('~'))
+      value = std::filesystem::absolute(value);
+  }
   // These would be meant for another Redis.
   std::erase_if(launch.environment,
                 [](const auto& variable) { return variable.first.starts_with("STOKER_REDIS"); });

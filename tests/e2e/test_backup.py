@@ -115,3 +115,25 @@ def test_backup_replaces_only_a_backup_of_the_same_cluster(cluster):
     cluster.cli("restore", notes)
     for place in (".", "no/folder", "/dev/null", ""):
         cluster.cli("backup", place, "--force", code=2)
+
+
+def test_a_backup_with_a_job_that_the_cluster_lacks_is_kept(idle):
+    idle.up().cli("run", "--", "true")
+    idle.cli("backup", "all.jsonl")
+    whole = (idle.folder / "all.jsonl").read_text()
+    idle.cli("delete", 1)
+    assert "the backup that has it is kept" in idle.cli("backup", "all.jsonl").stderr
+    [kept] = idle.folder.glob("all.jsonl.*")
+    assert kept.read_text() == whole
+
+
+def test_a_checkpoint_folder_that_is_gone_does_not_stop_a_restore(idle):
+    place = idle.folder / "place"
+    idle.up().wait(idle.submit({"command": "false", "checkpoint": {"to": str(place)}}), "FAILED")
+    idle.cli("backup", backup := idle.folder / "all.jsonl")
+    idle.cli("down")
+    shutil.rmtree(idle.home)
+    shutil.rmtree(place)
+    place.write_text("in the way")
+    assert "job 1: `checkpoint.to`" in idle.up().cli("restore", backup).stderr
+    assert idle.state(1) == "FAILED"

@@ -180,7 +180,7 @@ def test_an_old_checkpoint_stays_until_its_successor_is_durable(idle):
 
 
 def test_a_home_of_format_1_comes_up_with_its_settings_jobs_and_files(idle):
-    shutil.copytree(Path(__file__).parent / "format-1", idle.home)
+    shutil.copytree(Path(__file__).parent / "format-1/home", idle.home)
     assert idle.up().info["token"] == "example-token"
     assert [node["offer"]["cpus"] for node in idle.json("node", "list")] == [2, 2]
     assert [job["spec"]["name"] for job in idle.json("jobs", "--all")] == ["spread", "packed"]
@@ -188,3 +188,10 @@ def test_a_home_of_format_1_comes_up_with_its_settings_jobs_and_files(idle):
     idle.cli("export", "spread", "out")
     assert (idle.folder / "out/result-1").read_text() == "done\n"
     assert idle.submit({"command": "true"}) == 3
+
+
+def test_a_cluster_that_has_had_jobs_runs_on_in_another_store(idle):
+    idle.up().cli("run", "--", "true")
+    idle.cli("down")
+    assert idle.up("--store", "elsewhere").cli("run", "--", "echo", "hello").stdout == "hello\n"
+    assert list(idle.folder.glob("elsewhere/*/jobs/2-*"))

@@ -1,4 +1,4 @@
-#include "libs/spec/job_state.h"
+#include "libs/base/text.h"
 #include "libs/storage/stored_checkpoint.h"
 #include "services/scheduler/api/services.h"
 #include "services/scheduler/cluster/checkpoints.h"
@@ -60,7 +60,13 @@ class ClusterService final : public v1::ClusterService::Service {
       std::vector<v1::Job> jobs(request->jobs().begin(), request->jobs().end());
       for (v1::Job& job : jobs) {
         RETURN_IF_ERROR(CheckRecord(job));
-        RETURN_IF_ERROR(CatchUpWithStore(backend_.stores, job));
+        const absl::Status caught_up = CatchUpWithStore(backend_.stores, job);
+        if (caught_up.ok()) continue;
+        // A place that one job named may be long gone, which must not keep the others out.
+        if (job.spec().checkpoint().to().empty()) return caught_up;
+        response->set_warning(
+            Printable(fmt::format("job {}: `checkpoint.to`: {}", job.id(), MessageOf(caught_up)),
+                      /*keep_lines=*/true));
       }
       return backend_.engine.Await(
           [&](Cluster& cluster, Ledger& ledger, absl::Time now) -> absl::Status {

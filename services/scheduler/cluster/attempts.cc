@@ -12,8 +12,8 @@
 namespace stoker::scheduler {
 namespace {
 
-// If this many could not start a job, the fault is hardly theirs.
-constexpr size_t kMostAvoidedNodes = 3;
+// If a job could not start in this many places, the fault is hardly theirs.
+constexpr size_t kMostMoves = 3;
 
 void SetOutcome(v1::Attempt& attempt, int rank, const v1::Outcome& outcome, absl::Time exit_time) {
   v1::Replica& replica = *attempt.mutable_replicas(rank);
@@ -129,11 +129,18 @@ void Cluster::GetAroundObstacles(JobEntry& entry, absl::Time now) {
         now - FromProto(job.control_time()) >= options_.node_timeout) {
       MutableLastAttempt(entry.job).set_reason("cancelled, without its last files; " + obstacle);
       Lose(entry, share, obstacle, now);
-    } else if (job.state() == v1::JOB_STATE_PREPARING &&
-               state_.nodes.size() > entry.shares.size() &&
-               entry.avoided_nodes.size() < kMostAvoidedNodes &&
-               entry.avoided_nodes.insert(share.node).second) {
+    } else if (job.state() == v1::JOB_STATE_PREPARING && state_.nodes.size() > 1 &&
+               entry.avoided_nodes.size() < kMostMoves) {
+      entry.avoided_nodes.insert(share.node);
       Stop(entry, v1::END_REASON_DRAINED, obstacle, now);
+      // It may have been in the others' way, as with room in the cache, so their time starts anew.
+      for (const ShareEntry& left : entry.shares) {
+        if (IsLost(job, left)) continue;
+        for (const JobId id : state_.nodes.at(left.node).jobs) {
+          absl::Time& since = ShareOn(state_.jobs.at(id), left.node).obstructed_since;
+          since = std::max(since, now);
+        }
+      }
     }
   }
 }

@@ -33,7 +33,7 @@ struct JobEntry {
   plan::Footprint on_gpu{};
 
   // Nodes that could not start it. It goes to others where it can.
-  std::set<std::string> avoided_nodes;
+  std::multiset<std::string> avoided_nodes;
 
   // The rest concerns a placed job's attempt, and is not stored: reports bring it back.
   v1::Job as_placed;               // For its assignments.

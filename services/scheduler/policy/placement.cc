@@ -35,7 +35,7 @@ std::vector<Seats> Fill(std::vector<Seats> offers, int64_t wanted, Preference pr
   return taken;
 }
 
-std::vector<Seats> SeatAvoiding(const std::set<std::string>& avoided, const JobEntry& entry,
+std::vector<Seats> SeatAvoiding(const std::multiset<std::string>& avoided, const JobEntry& entry,
                                 std::vector<Candidate>& nodes, Capacity Candidate::*capacity,
                                 Preference preference) {
   const int64_t wanted = entry.job.spec().replicas();

@@ -21,7 +21,8 @@ constexpr absl::Duration kPromotionTime = absl::Seconds(2);
 
 absl::Status CheckDurability(RedisConnection& redis) {
   std::map<std::string, std::string> settings;
-  for (const char* name : {"appendonly", "appendfsync", "maxmemory-policy"}) {
+  for (const char* name :
+       {"appendonly", "appendfsync", "maxmemory-policy", "no-appendfsync-on-rewrite"}) {
     const absl::StatusOr<RedisReply> reply = redis.Call({"CONFIG", "GET", name});
     if (absl::IsFailedPrecondition(reply.status())) {
       return Refused(
@@ -31,6 +32,11 @@ absl::Status CheckDurability(RedisConnection& redis) {
     }
     RETURN_IF_ERROR(reply);
     settings[name] = reply->items.size() == 2 ? reply->items[1].text : "unknown";
+  }
+  if (settings["no-appendfsync-on-rewrite"] == "yes") {
+    return Refused(
+        "it could lose acknowledged jobs, with no-appendfsync-on-rewrite yes\nhint: set that to "
+        "no, or pass --allow-unsafe-redis");
   }
   if (settings["appendonly"] == "yes" && settings["appendfsync"] == "always" &&
       !absl::StartsWith(settings["maxmemory-policy"], "allkeys")) {
@@ -95,7 +101,9 @@ void Redis::FollowSentinels() {
   const absl::StatusOr<std::string> named = sentinels_->AskOne();
   asked_at_ = absl::Now();
   if (!named.ok()) return;
-  if (*named == primary_) {
+  // The role comes with the replicas, whose coming and going must be dated even while nothing is
+  // written.
+  if (*named == primary_ && CheckRole().ok()) {
     confirmed_at_ = asked_at_;
   } else {
     connection_.reset();

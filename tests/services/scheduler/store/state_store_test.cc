@@ -217,6 +217,9 @@ TEST_F(StateStoreTest, EachNewConnectionChecksThatRedisIsDurable) {
   const absl::Status status = store_.Campaign().status();
   EXPECT_TRUE(absl::IsFailedPrecondition(status));
   EXPECT_THAT(status, FailsWith("appendfsync everysec"));
+
+  ASSERT_THAT(redis_.Call({"CONFIG", "SET", "no-appendfsync-on-rewrite", "yes"}), IsOk());
+  EXPECT_THAT(store_.Campaign(), FailsWith("no-appendfsync-on-rewrite yes"));
 }
 
 TEST_F(StateStoreTest, ALaterFormatIsRefused) {
