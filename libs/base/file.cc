@@ -108,9 +108,11 @@ absl::StatusOr<std::string> ReadFile(const Path& path, int64_t most_bytes) {
 absl::Status ReplaceFile(const Path& path, std::string_view contents, int mode) {
   const Path partial = fmt::format("{}.{}.partial", path.string(), gettid());
   ASSIGN_OR_RETURN(const File file, File::Open(partial, O_WRONLY | O_CREAT | O_TRUNC, mode));
-  RETURN_IF_ERROR(file.Write(contents));
-  RETURN_IF_ERROR(file.Sync());
-  return RenameDurably(partial, path);
+  absl::Status status = file.Write(contents);
+  if (status.ok()) status = file.Sync();
+  if (status.ok()) status = RenameDurably(partial, path);
+  if (!status.ok()) unlink(partial.c_str());
+  return status;
 }
 
 absl::Status RenameDurably(const Path& from, const Path& to) {

@@ -128,7 +128,7 @@ void Cluster::GetAroundObstacles(JobEntry& entry, absl::Time now) {
     if (LastAttempt(job).stop_reason() == v1::END_REASON_CANCELLED && HasExited(LastAttempt(job)) &&
         now - FromProto(job.control_time()) >= options_.node_timeout) {
       MutableLastAttempt(entry.job).set_reason("cancelled, without its last files; " + obstacle);
-      Lose(entry, share, obstacle, now);
+      Lose(entry, share, Loss::kCertain, obstacle, now);
     } else if (job.state() == v1::JOB_STATE_PREPARING && state_.nodes.size() > 1 &&
                entry.avoided_nodes.size() < kMostMoves) {
       entry.avoided_nodes.insert(share.node);
@@ -179,13 +179,15 @@ void Cluster::Update(JobEntry& entry, ShareEntry& share, const v1::ShareReport& 
   }
 }
 
-void Cluster::Lose(JobEntry& entry, ShareEntry& share, const std::string& reason, absl::Time now) {
+void Cluster::Lose(JobEntry& entry, ShareEntry& share, Loss loss, const std::string& reason,
+                   absl::Time now) {
   const bool is_durable =
       share.report.phase() == v1::SHARE_PHASE_DONE && !HasUncommitted(entry.job, share);
   share.report.clear_staged_checkpoints();
   v1::Outcome lost;
   lost.set_end_reason(v1::END_REASON_NODE_LOST);
   lost.set_reason(reason);
+  if (loss == Loss::kCertain) *lost.mutable_exit_time() = ToProto(now);
 
   v1::Attempt& attempt = MutableLastAttempt(entry.job);
   for (int rank = share.first_rank; rank < share.first_rank + share.replicas; ++rank) {

@@ -221,7 +221,7 @@ void Cluster::Advance(absl::Time now) {
       node.is_unaccounted = false;
       RefreshState(node);
       changed_nodes_.insert(name);
-      LoseAllOn(node,
+      LoseAllOn(node, Loss::kPresumed,
                 fmt::format("{} was silent for {}", name, FormatElapsed(options_.node_timeout)),
                 now);
     }

@@ -78,6 +78,9 @@ class Cluster {
   const v1::Job* FindRequest(const std::string& user, const std::string& request_id) const;
 
  private:
+  // A share that is only presumed lost may turn up again, and its attempt be revived.
+  enum class Loss : uint8_t { kPresumed, kCertain };
+
   // Jobs, in cluster.cc.
   JobEntry& Insert(JobEntry&& entry);
   // Every change of state goes through here, which keeps the queue in step.
@@ -93,7 +96,8 @@ class Cluster {
   void Occupy(JobEntry& entry, absl::Time now);
   void Stop(JobEntry& entry, v1::EndReason reason, std::string words, absl::Time now);
   void Update(JobEntry& entry, ShareEntry& share, const v1::ShareReport& report, absl::Time now);
-  void Lose(JobEntry& entry, ShareEntry& share, const std::string& reason, absl::Time now);
+  void Lose(JobEntry& entry, ShareEntry& share, Loss loss, const std::string& reason,
+            absl::Time now);
   void Review(JobEntry& entry, absl::Time now);
   void EnforceLimits(JobEntry& entry, absl::Time now);
   void GetAroundObstacles(JobEntry& entry, absl::Time now);
@@ -105,7 +109,7 @@ class Cluster {
   absl::StatusOr<NodeEntry*> FindNode(const std::string& name);
   NodeEntry& NodeNamed(const std::string& name, absl::Time now);
   void RefreshState(NodeEntry& node);
-  void LoseAllOn(NodeEntry& node, const std::string& reason, absl::Time now);
+  void LoseAllOn(NodeEntry& node, Loss loss, const std::string& reason, absl::Time now);
   // Stops the job for a drain of `node`, unless it is to be spared.
   void Evict(JobEntry& entry, const std::string& node, bool force, absl::Time now);
   void Forget(const std::string& name);

@@ -65,7 +65,7 @@ absl::StatusOr<NodeEntry*> Cluster::Register(const v1::WorkerReport& report, abs
       return Refused("another worker is connected as `{}`\nhint: give this one its own --name",
                      name);
     }
-    LoseAllOn(entry, name + " was replaced", now);
+    LoseAllOn(entry, Loss::kCertain, name + " was replaced", now);
   }
   if (node.uid() != report.node_uid() || node.address() != report.address() ||
       node.offer().SerializeAsString() != report.offer().SerializeAsString()) {
@@ -104,7 +104,7 @@ absl::Status Cluster::Observe(const v1::WorkerReport& report, absl::Time now) {
       share.report.Clear();
     } else if (news == report.shares().end() || news->phase() == v1::SHARE_PHASE_GONE ||
                news->replicas_size() != share.replicas) {
-      Lose(entry, share, name + " no longer has it", now);
+      Lose(entry, share, Loss::kCertain, name + " no longer has it", now);
       continue;
     } else {
       Update(entry, share, *news, now);
@@ -171,7 +171,7 @@ absl::Status Cluster::RemoveNode(const std::string& name, absl::Time now) {
   if (node->is_connected) {
     return Refused("{} is connected\nhint: drain it and stop its worker first", name);
   }
-  LoseAllOn(*node, name + " was removed", now);
+  LoseAllOn(*node, Loss::kPresumed, name + " was removed", now);
   Forget(name);
   return absl::OkStatus();
 }
@@ -200,10 +200,10 @@ void Cluster::RefreshState(NodeEntry& entry) {
   entry.node.set_state(state);
 }
 
-void Cluster::LoseAllOn(NodeEntry& node, const std::string& reason, absl::Time now) {
+void Cluster::LoseAllOn(NodeEntry& node, Loss loss, const std::string& reason, absl::Time now) {
   for (const JobId id : JobsOn(node)) {
     JobEntry& entry = state_.jobs.at(id);
-    Lose(entry, ShareOn(entry, node.node.name()), reason, now);
+    Lose(entry, ShareOn(entry, node.node.name()), loss, reason, now);
   }
 }
 

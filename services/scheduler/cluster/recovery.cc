@@ -176,10 +176,11 @@ void Cluster::Reinstate(JobEntry& entry, absl::Time now) {
       // One of the two is on the GPU, and the worker keeps the other waiting.
       ShareEntry& rival = ShareOn(other, share.node);
       if (rival.report.phase() != v1::SHARE_PHASE_UNSPECIFIED) {
-        Lose(entry, ShareOn(entry, share.node), "its GPU has gone to another job", now);
+        Lose(entry, ShareOn(entry, share.node), Loss::kCertain, "its GPU has gone to another job",
+             now);
         break;
       }
-      Lose(other, rival, "its GPU has gone to another job", now);
+      Lose(other, rival, Loss::kCertain, "its GPU has gone to another job", now);
     }
   }
 }
@@ -187,7 +188,7 @@ void Cluster::Reinstate(JobEntry& entry, absl::Time now) {
 void Cluster::Abandon(JobEntry& entry, const std::string& reason, absl::Time now) {
   for (ShareEntry& share : entry.shares) {
     share.report.Clear();
-    if (!IsLost(entry.job, share)) Lose(entry, share, reason, now);
+    if (!IsLost(entry.job, share)) Lose(entry, share, Loss::kPresumed, reason, now);
   }
   End(entry, now);
 }
