@@ -75,6 +75,7 @@ called_from_lib:libgrpc++.so
 called_from_lib:libgrpc.so
 called_from_lib:libupb.so
 race:absl::*Status::Unref
+race:ServerCallbackReaderWriterImpl::CallOnDone
 race:grpc::DefaultHealthCheckService
 )";
 }

@@ -10,8 +10,8 @@ from harness import BIN, free_port, train_job
 JOB = yaml.dump(train_job(5))
 COMMANDS = (
     """up down submit run jobs status spec logs wait cancel hold release preempt retry metrics
-checkpoints export generate""".split()
-    + ["node list"]
+checkpoints export generate delete backup restore""".split()
+    + ["node list", "node drain", "node undrain", "node remove"]
 )
 
 

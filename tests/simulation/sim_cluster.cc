@@ -79,12 +79,17 @@ void SimCluster::Send(Message message) {
 void SimCluster::Deliver(Message message) {
   Node& node = nodes_.at(message.node);
   if (node.is_isolated) return;
-  if (const auto* orders = std::get_if<v1::WorkerOrders>(&message.body))
-    return node.machine.Receive(*orders);
-  schedulers_[message.scheduler].inbox.emplace_back(
-      [report = std::get<v1::WorkerReport>(std::move(message.body))](
+  if (const auto* orders = std::get_if<v1::WorkerOrders>(&message.body)) {
+    if (message.run_uid == node.machine.run_uid()) node.machine.Receive(*orders);
+    return;
+  }
+  Scheduler& scheduler = schedulers_[message.scheduler];
+  scheduler.inbox.emplace_back(
+      [&scheduler, report = std::get<v1::WorkerReport>(std::move(message.body))](
           Cluster& cluster, Ledger& ledger, absl::Time now) {
-        return ObserveReport(cluster, ledger, report, now);
+        absl::Status accepted = ObserveReport(cluster, ledger, report, now);
+        if (accepted.ok()) scheduler.streams[report.node()] = report.run_uid();
+        return accepted;
       });
 }
 
@@ -100,13 +105,14 @@ std::optional<int> SimCluster::PickLeader() {
 }
 
 scheduler::Round SimCluster::RunRound(int index, const std::vector<scheduler::Event>& events) {
-  const Scheduler& scheduler = schedulers_[index];
+  Scheduler& scheduler = schedulers_[index];
   scheduler::Round round = scheduler.leader->Run(events);
   if (round.has_loaded) {
     if (scheduler.ledger->client() == debtor_) acknowledged_.merge(owed_);
     owed_.clear();
   }
-  for (auto& [node, orders] : round.effects.orders) Send({node, index, std::move(orders)});
+  for (auto& [node, orders] : round.effects.orders)
+    Send({node, index, std::move(orders), scheduler.streams[node]});
   return round;
 }
 

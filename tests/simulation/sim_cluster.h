@@ -84,6 +84,8 @@ class SimCluster {
     std::unique_ptr<SimLedger> ledger;
     std::unique_ptr<scheduler::Leader> leader;
     std::vector<scheduler::Event> inbox;
+    // The run of each worker whose report it accepted last, and whose stream its orders take.
+    std::map<std::string, std::string> streams;
     bool is_frozen = false;
   };
   struct Node {
@@ -97,6 +99,7 @@ class SimCluster {
     std::string node;
     int scheduler;
     std::variant<v1::WorkerReport, v1::WorkerOrders> body;
+    std::string run_uid;  // Of the worker that orders are for.
   };
 
   void Tick();

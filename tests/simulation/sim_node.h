@@ -27,6 +27,7 @@ class SimNode {
   // Returns whether that rank was running here.
   bool KillProcess(const std::string& attempt_uid, int rank);
 
+  const std::string& run_uid() const { return identity_.run_uid(); }
   std::vector<std::string> attempts() const;
 
   bool is_disk_full = false;  // It can start nothing.
