@@ -8,7 +8,18 @@
 #include <grpc/support/sync.h>
 #include <sanitizer/tsan_interface.h>
 
+extern "C" {
+void AnnotateIgnoreWritesBegin(const char* file, int line);
+void AnnotateIgnoreWritesEnd(const char* file, int line);
+}
+
 namespace {
+
+// gRPC's core runs none of our code, but it does run our instrumented copies of std::string.
+struct InsideCore {
+  InsideCore() { AnnotateIgnoreWritesBegin(__FILE__, __LINE__); }
+  ~InsideCore() { AnnotateIgnoreWritesEnd(__FILE__, __LINE__); }
+};
 
 template <typename Function>
 Function* Original(Function& /*ours*/, const char* name) {
@@ -27,16 +38,19 @@ extern "C" {
 grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t count, void* tag,
                                       void* reserved) {
   __tsan_release(tag);
+  const InsideCore unchecked;
   return Original(grpc_call_start_batch, __func__)(call, ops, count, tag, reserved);
 }
 
 grpc_event grpc_completion_queue_next(grpc_completion_queue* queue, gpr_timespec deadline,
                                       void* reserved) {
+  const InsideCore unchecked;
   return Completed(Original(grpc_completion_queue_next, __func__)(queue, deadline, reserved));
 }
 
 grpc_event grpc_completion_queue_pluck(grpc_completion_queue* queue, void* tag,
                                        gpr_timespec deadline, void* reserved) {
+  const InsideCore unchecked;
   return Completed(Original(grpc_completion_queue_pluck, __func__)(queue, tag, deadline, reserved));
 }
 
@@ -64,7 +78,9 @@ int gpr_cv_wait(gpr_cv* condition, gpr_mu* mutex, gpr_timespec deadline) {
 const char* __tsan_default_suppressions() {
   return R"(
 called_from_lib:libabsl_cord.so
+called_from_lib:libabsl_cord_internal.so
 called_from_lib:libabsl_graphcycles_internal.so
+called_from_lib:libabsl_random_internal_pool_urbg.so
 called_from_lib:libabsl_status.so
 called_from_lib:libabsl_str_format_internal.so
 called_from_lib:libabsl_strings.so

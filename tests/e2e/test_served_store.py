@@ -45,6 +45,7 @@ def test_an_upload_waits_out_the_schedulers_restart(by_hand):
     flag.touch()
     eventually(lambda: "which serves the store" in workers[0].log())
     scheduler.start()
+    eventually(lambda: by_hand.cli("jobs", code=None).returncode == 0)
     assert end_reasons(by_hand.wait(job)) == ["SUCCEEDED"]
     by_hand.cli("export", job, "out")
     assert (by_hand.folder / "out/numbers").read_text().split() == [
