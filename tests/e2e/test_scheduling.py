@@ -91,7 +91,7 @@ def test_nothing_is_acknowledged_while_redis_is_away_and_nothing_is_doubled(idle
     os.kill(redis := idle.daemon("redis")["pid"], signal.SIGSTOP)
     with idle.start("submit", "--hold", "--", "true") as submit:
         kill(redis)
-        assert "lost the scheduler" in submit.stderr.readline() + submit.stderr.readline()
+        assert "trying again for" in submit.stderr.readline() + submit.stderr.readline()
         idle.up()
         assert (submit.stdout.read(), submit.wait()) == ("1\n", 0)
     assert len(idle.json("jobs", "--all")) == 1
