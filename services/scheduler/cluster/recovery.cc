@@ -47,7 +47,7 @@ bool CanRevive(const v1::Job& job) {
 // Whether `placed` is a later state of the job than our record, and undoes no user's wish.
 bool Supersedes(const v1::Job& placed, const v1::Job& ours) {
   const v1::Attempt& attempt = LastAttempt(placed);
-  return placed.uid() == ours.uid() &&
+  return placed.uid() == ours.uid() && ours.state() != v1::JOB_STATE_SUCCEEDED &&
          (ours.attempts().empty() || LastAttempt(ours).number() < attempt.number()) &&
          FromProto(ours.control_time()) <= FromProto(placed.control_time()) &&
          FromProto(ours.end_time()) <= FromProto(attempt.start_time());
