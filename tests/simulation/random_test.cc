@@ -13,6 +13,7 @@ constexpr int kNodes = 3;
 constexpr int kSchedulers = 2;
 constexpr int kJobs = 6;
 constexpr int kFaultyTicks = 120;
+constexpr int kMostFailuresShown = 10;
 
 class RandomHistory {
  public:
@@ -146,9 +147,12 @@ class RandomHistory {
 TEST(AnyHistory, KeepsTheInvariantsAndEveryJobFinishes) {
   const std::string chosen = GetEnv("STOKER_SEEDS");
   const std::vector<std::string> range = absl::StrSplit(chosen.empty() ? "1-500" : chosen, '-');
+  const testing::TestResult& result =
+      *testing::UnitTest::GetInstance()->current_test_info()->result();
   int64_t lost = 0;
   for (uint64_t seed = std::stoull(range.front());
-       seed <= std::stoull(range.back()) && !HasFailure(); ++seed) {
+       seed <= std::stoull(range.back()) && result.total_part_count() < kMostFailuresShown;
+       ++seed) {
     SCOPED_TRACE(fmt::format("STOKER_SEEDS={}", seed));
     lost += RandomHistory(seed).Run();
   }

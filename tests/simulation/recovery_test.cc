@@ -36,17 +36,20 @@ TEST(NodeLoss, AnAttemptThatNothingReplacedIsTakenBack) {
 }
 
 TEST(NodeLoss, AGangIsNotTakenBackOnceAPartOfItIsKnownToBeGone) {
-  SimCluster sim({.nodes = 2});
-  const JobId job = sim.Submit({"replicas=2", "resources.gpus=4", "retries=0"});
-  sim.Isolate("a");
-  sim.node("b").Replace();
-  sim.HangUp("b");
-  sim.node("b").StartWorker();
-  sim.Pass(2 * kNodeTimeout);
-  const std::string ending = sim.Job(job).attempts(0).SerializeAsString();
-  sim.Isolate("a", false);
-  ASSERT_TRUE(RunsAttempt(sim, job, 2));
-  EXPECT_EQ(sim.Job(job).attempts(0).SerializeAsString(), ending);
+  for (const absl::Duration downtime : {absl::ZeroDuration(), 2 * kNodeTimeout}) {
+    SimCluster sim({.nodes = 2});
+    const JobId job = sim.Submit({"replicas=2", "resources.gpus=4", "retries=0"});
+    sim.Isolate("a");
+    sim.node("b").Replace();
+    sim.HangUp("b");
+    sim.Pass(downtime);
+    sim.node("b").StartWorker();
+    sim.Pass(2 * kNodeTimeout);
+    const std::string ending = sim.Job(job).attempts(0).SerializeAsString();
+    sim.Isolate("a", false);
+    ASSERT_TRUE(RunsAttempt(sim, job, 2));
+    EXPECT_EQ(sim.Job(job).attempts(0).SerializeAsString(), ending);
+  }
 }
 
 TEST(NodeLoss, AJobThatFinishedUnseenIsNotRunAgainForADrain) {

@@ -118,6 +118,8 @@ class Cluster {
   void Account(NodeEntry& node, const v1::ShareReport& report, absl::Time now);
   void Adopt(const v1::Job& placed, absl::Time now);
   void Revive(JobEntry& entry, absl::Time now);
+  // `node` has a new disk, so what was presumed lost on it is gone.
+  void RuleOutRevivalsOn(const std::string& node, absl::Time now);
   void Reinstate(JobEntry& entry, absl::Time now);
   void Abandon(JobEntry& entry, const std::string& reason, absl::Time now);
   void SkipIdsBelow(JobId next);

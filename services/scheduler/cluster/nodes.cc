@@ -67,6 +67,7 @@ absl::StatusOr<NodeEntry*> Cluster::Register(const v1::WorkerReport& report, abs
     }
     LoseAllOn(entry, Loss::kCertain, name + " was replaced", now);
   }
+  if (node.uid() != report.node_uid()) RuleOutRevivalsOn(name, now);
   if (node.uid() != report.node_uid() || node.address() != report.address() ||
       node.offer().SerializeAsString() != report.offer().SerializeAsString()) {
     node.set_uid(report.node_uid());

@@ -32,16 +32,17 @@ bool IsSound(const v1::Attempt& attempt) {
   return IsUid(attempt.uid()) && !nodes.empty();
 }
 
+bool IsPresumedLost(const v1::Replica& replica) {
+  return replica.outcome().end_reason() == v1::END_REASON_NODE_LOST &&
+         !replica.outcome().has_exit_time();
+}
+
 // All of its nodes fell silent, and nothing has happened to the job since.
 bool CanRevive(const v1::Job& job) {
   const v1::Attempt& attempt = LastAttempt(job);
-  const auto was_given_up = [](const v1::Replica& replica) {
-    return replica.outcome().end_reason() == v1::END_REASON_NODE_LOST &&
-           !replica.outcome().has_exit_time();
-  };
   return job.state() == v1::JOB_STATE_QUEUED && attempt.end_reason() == v1::END_REASON_NODE_LOST &&
          FromProto(job.control_time()) <= FromProto(attempt.start_time()) &&
-         std::ranges::all_of(attempt.replicas(), was_given_up);
+         std::ranges::all_of(attempt.replicas(), IsPresumedLost);
 }
 
 // Whether `placed` is a later state of the job than our record, and undoes no user's wish.
@@ -155,6 +156,17 @@ void Cluster::Revive(JobEntry& entry, absl::Time now) {
     replica.clear_end_time();
   }
   Reinstate(entry, now);
+}
+
+void Cluster::RuleOutRevivalsOn(const std::string& node, absl::Time now) {
+  for (auto& [id, entry] : state_.jobs) {
+    if (entry.job.attempts().empty()) continue;
+    for (v1::Replica& replica : *MutableLastAttempt(entry.job).mutable_replicas()) {
+      if (replica.node() != node || !IsPresumedLost(replica)) continue;
+      *replica.mutable_outcome()->mutable_exit_time() = ToProto(now);
+      changed_jobs_.insert(id);
+    }
+  }
 }
 
 void Cluster::Reinstate(JobEntry& entry, absl::Time now) {
