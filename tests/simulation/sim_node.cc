@@ -115,8 +115,10 @@ class SimNode::SimShare final : public worker::Share {
       queue_.End(fails ? kFailed : world_.hazards.upload_ticks > 4 ? kStoredSlowly : kStored);
       uploading_.reset();
     }
-    if (!uploading_ && (uploading_ = queue_.Begin()))
-      ticks_left_ = 1 + world_.Below(world_.hazards.upload_ticks);
+    if (!uploading_) {
+      uploading_ = queue_.Begin();
+      if (uploading_) ticks_left_ = 1 + world_.Below(world_.hazards.upload_ticks);
+    }
     if (!uploading_ && phase_ == v1::SHARE_PHASE_EXITED) phase_ = v1::SHARE_PHASE_DONE;
 
     dropped_ += std::ssize(queue_.TakeDropped());

@@ -10,10 +10,11 @@ namespace {
 absl::Status Recall(Cluster& cluster, Ledger& ledger, JobId id) {
   if (cluster.Find(id) != nullptr) return absl::OkStatus();
   absl::StatusOr<v1::Job> ended = ledger.ReadJob(id);
-  if (ended.ok() && !HasEnded(ended->state()))
-    return Unavailable("Redis has just gone back in time");
-  if (ended.ok()) cluster.Recall(*std::move(ended));
-  return absl::IsNotFound(ended.status()) ? absl::OkStatus() : ended.status();
+  if (absl::IsNotFound(ended.status())) return absl::OkStatus();
+  RETURN_IF_ERROR(ended);
+  if (!HasEnded(ended->state())) return Unavailable("Redis has just gone back in time");
+  cluster.Recall(*std::move(ended));
+  return absl::OkStatus();
 }
 
 }  // namespace
