@@ -106,7 +106,10 @@ std::optional<int> SimCluster::PickLeader() {
 
 scheduler::Round SimCluster::RunRound(int index, const std::vector<scheduler::Event>& events) {
   Scheduler& scheduler = schedulers_[index];
+  std::map<std::string, std::string> streams = scheduler.streams;
   scheduler::Round round = scheduler.leader->Run(events);
+  // A report counts as accepted only once its round is committed.
+  if (!round.outcome.ok()) scheduler.streams = std::move(streams);
   if (round.has_loaded) {
     if (scheduler.ledger->client() == debtor_) acknowledged_.merge(owed_);
     owed_.clear();

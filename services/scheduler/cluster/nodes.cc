@@ -18,12 +18,6 @@ bool IsRunningOn(const JobEntry& entry, const std::string& node) {
                               &v1::Replica::has_exit_time);
 }
 
-bool WasStarted(const JobEntry& entry, const ShareEntry& share) {
-  return std::ranges::any_of(ReplicasOf(entry.job, share), [](const v1::Replica* replica) {
-    return replica->pid() != 0 || replica->has_outcome();
-  });
-}
-
 }  // namespace
 
 NodeEntry& Cluster::NodeNamed(const std::string& name, absl::Time now) {

@@ -66,7 +66,8 @@ v1::WorkerOrders OrdersFor(const ClusterState& state, const NodeEntry& node,
     share.set_directive(entry.directive);
     share.set_master_port(entry.shares.front().report.master_port());
     share.set_checkpoint_to_store(entry.checkpoint_to_store);
-    if (ShareOn(entry, node.node.name()).report.phase() == v1::SHARE_PHASE_UNSPECIFIED) {
+    if (const ShareEntry& ours = ShareOn(entry, node.node.name());
+        ours.report.phase() == v1::SHARE_PHASE_UNSPECIFIED && !WasStarted(entry, ours)) {
       *share.mutable_assignment() = AssignmentFor(state, entry, node.node, store_root);
     }
   }

@@ -96,6 +96,12 @@ auto& ShareOn(Entry& entry, const std::string& node) {
   return *std::ranges::find(entry.shares, node, &ShareEntry::node);
 }
 
+inline bool WasStarted(const JobEntry& entry, const ShareEntry& share) {
+  return std::ranges::any_of(ReplicasOf(entry.job, share), [](const v1::Replica* replica) {
+    return replica->pid() != 0 || replica->has_outcome();
+  });
+}
+
 // Whether its node was given up, or turned out not to have it.
 inline bool IsLost(const v1::Job& job, const ShareEntry& share) {
   return ReplicasOf(job, share).front()->has_end_time();
