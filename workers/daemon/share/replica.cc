@@ -16,6 +16,8 @@ namespace {
 constexpr size_t kMaxReasonLength = 1000;
 constexpr char kMarkerName[] = "STOKER_METRICS_FILE";
 
+bool IsSuspended(int pid) { return InspectProcess(pid).value_or(ProcessInfo()).is_suspended; }
+
 v1::Outcome OutcomeOf(const SupervisorStatus& status, const std::optional<MetricsLine>& failure,
                       int64_t memory_limit) {
   const int code = status.exit_code;
@@ -86,13 +88,13 @@ absl::Status Replica::StartOrFind() {
 void Replica::Stop() {
   if (!supervisor_) return;
   if (!std::exchange(has_asked_to_stop_, true)) supervisor_->Signal(kSaveAndExitSignal);
-  supervisor_->Signal(SIGCONT);
+  if (IsSuspended(supervisor_->pid())) supervisor_->Signal(SIGCONT);
 }
 
 void Replica::Kill() {
   if (!supervisor_) return;
   supervisor_->Signal(kKillSignal);
-  supervisor_->Signal(SIGCONT);
+  if (IsSuspended(supervisor_->pid())) supervisor_->Signal(SIGCONT);
 }
 
 void Replica::Poll(absl::Duration timeout) {
@@ -109,8 +111,7 @@ void Replica::Poll(absl::Duration timeout) {
   report_.set_step_lines(progress_.step_lines());
   report_.set_peak_memory_bytes(status_.peak_memory_bytes);
   report_.set_pid(status_.pid);
-  report_.set_suspended(!is_over &&
-                        InspectProcess(status_.pid).value_or(ProcessInfo()).is_suspended);
+  report_.set_suspended(!is_over && IsSuspended(status_.pid));
   if (is_over) *report_.mutable_outcome() = Conclude();
 }
 
