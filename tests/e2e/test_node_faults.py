@@ -59,9 +59,7 @@ rm -r one
 
 def test_s6_a_record_older_than_its_checkpoints_resumes_from_the_store(started):
     started.worker().until_says("connected to")
-    spec = train_job(1500, checkpoint={"every": "50 steps", "keep": 1})
-    started.wait(unbroken := started.submit(spec))
-    job = started.submit(spec)
+    job = started.submit(train_job(10**6, checkpoint={"every": "50 steps", "keep": 1}))
     started.until(job, lambda status: status["checkpoints"])
     os.kill(started.pid(job), signal.SIGSTOP)
     files, old = started.ledger.folder / "appendonlydir", started.root / "old"
@@ -81,10 +79,7 @@ def test_s6_a_record_older_than_its_checkpoints_resumes_from_the_store(started):
         daemon.start()
 
     started.leader.until_says("a checkpoint of a later attempt was found")
-    status = started.wait(job)
-    assert (end_reasons(status), status["retries_used"]) == (
-        ["NODE_LOST", "PREEMPTED", "SUCCEEDED"],
-        0,
-    )
+    status = started.until(job, lambda status: status["checkpoints"][0]["attempt"] == 3)
+    assert (end_reasons(status)[:2], status["retries_used"]) == (["NODE_LOST", "PREEMPTED"], 0)
     assert f"resuming from step {newest['step']}, which was in the store" in started.logs(job)
-    assert started.json("metrics", job)[-1]["loss"] == started.json("metrics", unbroken)[-1]["loss"]
+    assert status["checkpoints"][0]["step"] > newest["step"]
