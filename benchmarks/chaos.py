@@ -19,6 +19,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -69,8 +70,10 @@ class Workload:
 
     def keep_busy(self, done: threading.Event) -> None:
         while not done.wait(0.5):
-            for _ in range(LIVE_JOBS - self._count_live()):
-                self._submit(self.chance.choice(list(JOBS)))
+            # While every scheduler is dead, the CLI gives up at once.
+            with suppress(ConnectionError):
+                for _ in range(LIVE_JOBS - self._count_live()):
+                    self._submit(self.chance.choice(list(JOBS)))
 
     def settle(self) -> None:
         deadline = time.monotonic() + SETTLING_SECONDS

@@ -82,6 +82,8 @@ class Cli:
     def __call__(self, *arguments: object) -> list[Json]:
         command = [str(BIN / "stoker"), *map(str, arguments), "--json"]
         done = subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True)
+        if done.returncode == 3:
+            raise ConnectionError(done.stderr.decode())
         if done.returncode != 0:
             raise RuntimeError(f"`stoker {arguments[0]}` failed: {done.stderr.decode()}")
         return [json.loads(line) for line in done.stdout.splitlines()]
