@@ -1,5 +1,6 @@
 """`stoker backup` and `stoker restore`."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -83,6 +84,27 @@ def test_a_backup_of_format_1_is_restored_however_it_was_copied(idle):
     assert [queue["members"] for queue in idle.json("queue", "list")] == [[], ["ada"]]
     [usage] = idle.json("usage", "--since=2026-12-24", "--until=2026-12-24", "--queue=research")
     assert (usage["gpu_hours"], usage["cpu_hours"], usage["energy_kwh"]) == (2, 8, 1)
+
+
+def test_a_job_with_more_attempts_than_a_call_takes_is_restored_whole(idle):
+    *lines, _ = map(json.loads, FORMAT_1.read_text().splitlines())
+    [job] = [line["job"] for line in lines if line.get("job", {}).get("id") == 2]
+    [attempt] = job["attempts"]
+    replicas = [attempt["replicas"][0] | {"rank": rank, "gpus": ["G" * 999]} for rank in range(400)]
+    job["attempts"] = [
+        attempt | {"number": number, "uid": f"a{number}", "replicas": replicas}
+        for number in range(1, 16)
+    ]
+    canonical = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False}
+    text = "".join(json.dumps(line, **canonical) + "\n" for line in lines)
+    assert len(text) > 5 << 20
+    idle.write("long", text + json.dumps({"sha256": hashlib.sha256(text.encode()).hexdigest()}))
+
+    idle.up()
+    for restored in (4, 0):
+        assert idle.json("restore", "long")[0]["restored_jobs"] == restored
+        attempts = [(each["number"], len(each["replicas"])) for each in idle.status(2)["attempts"]]
+        assert attempts == [(number, 400) for number in range(1, 16)]
 
 
 def test_a_cluster_with_jobs_of_its_own_refuses_anothers_backup(cluster):

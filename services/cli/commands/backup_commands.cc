@@ -12,7 +12,7 @@ namespace stoker::cli {
 namespace {
 
 constexpr int kRecordsPerCall = 100;
-constexpr size_t kBytesPerCall = kMiB;  // With one more record, still under gRPC's 4 MiB.
+constexpr size_t kBytesPerCall = kMiB;  // Or one record, of up to gRPC's 4 MiB.
 
 struct BackupFlags : CommonFlags {
   std::string file;
@@ -109,11 +109,31 @@ absl::Status BackUp(const BackupFlags& flags) {
 // Moves as many records as one call takes from the front of `rest` to `batch`.
 template <typename Record>
 void TakeBatch(std::span<const Record>& rest, google::protobuf::RepeatedPtrField<Record>& batch) {
-  for (size_t bytes = 0; !rest.empty() && batch.size() < kRecordsPerCall && bytes < kBytesPerCall;
-       rest = rest.subspan(1)) {
+  for (size_t bytes = 0; !rest.empty() && batch.size() < kRecordsPerCall; rest = rest.subspan(1)) {
     bytes += rest.front().ByteSizeLong();
+    if (bytes > kBytesPerCall && !batch.empty()) return;
     *batch.Add() = rest.front();
   }
+}
+
+// A job with more attempts than a call takes becomes several records, the one with the latest
+// attempts first. The scheduler puts the attempts of each further one before those that it has.
+std::vector<v1::Job> DivideLongRecords(std::vector<v1::Job> jobs) {
+  std::vector<v1::Job> records;
+  for (v1::Job& job : jobs) {
+    google::protobuf::RepeatedPtrField<v1::Attempt> attempts;
+    attempts.Swap(job.mutable_attempts());
+    auto last = attempts.cend();
+    do {
+      auto first = last;
+      for (size_t bytes = 0; first != attempts.cbegin(); --first) {
+        bytes += std::prev(first)->ByteSizeLong();
+        if (bytes > kBytesPerCall && first != last) break;
+      }
+      records.emplace_back(job).mutable_attempts()->Assign(first, std::exchange(last, first));
+    } while (last != attempts.cbegin());
+  }
+  return records;
 }
 
 absl::Status Restore(const BackupFlags& flags) {
@@ -123,7 +143,8 @@ absl::Status Restore(const BackupFlags& flags) {
   std::span<const v1::Secret> secrets = backup.secrets;
   std::span<const v1::Node> nodes = backup.nodes;
   std::span<const v1::Queue> queues = backup.queues;
-  std::span<const v1::Job> jobs = backup.jobs;
+  const std::vector<v1::Job> job_records = DivideLongRecords(backup.jobs);
+  std::span<const v1::Job> jobs = job_records;
   // A row that exists is left as it is, so today's go first, before any attempt can end and make
   // it.
   const std::vector<v1::Usage> newest_first(backup.usage.rbegin(), backup.usage.rend());

@@ -244,7 +244,7 @@ absl::StatusOr<bool> Cluster::RestoreJob(v1::Job job, absl::Time now) {
   if (job.id() >= state_.next_job_id) return Invalid("job {} is newer than its backup", job.id());
   settled_time_ = now + kSettlingTime;
   if (const v1::Job* ours = Find(job.id())) {
-    // One that was adopted before its record came has only its latest attempts.
+    // One that was adopted first, or whose record comes in parts, has only its latest attempts.
     if (ours->uid() != job.uid() || ours->attempts().empty()) return false;
     auto& attempts = *job.mutable_attempts();
     attempts.erase(std::find_if(attempts.begin(), attempts.end(),
