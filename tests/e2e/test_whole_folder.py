@@ -132,6 +132,26 @@ def test_c3_a_commit_waits_for_every_node_and_all_get_all_files_back(nodes):
     assert job.crash() == 2 * [["rank-0:3", "rank-1:1"]]
 
 
+def test_a_restarted_worker_knows_what_it_restored_and_clears_what_it_had_staged(nodes):
+    job = Puppet(nodes, replicas=2, one_per_node=True)
+    job.do("echo 1 > old; printf %01000000d 7 > base")
+    key = job.until_commit()
+    job.crash()
+
+    for worker in nodes.workers.values():
+        worker.kill()
+        [share] = worker.folder.glob(f"**/attempts/{job.id}-2-*")
+        (share / "staging/0").mkdir(parents=True)
+        (share / "staging/0/base").write_text("staged, and never stored")
+    job.do("echo 2 > new; rm old")
+    for worker in nodes.workers.values():
+        worker.start()
+    job.until_commit(key)
+    assert bytes_sent(nodes) == 2
+    eventually(lambda: not list(nodes.folder.glob("*/**/staging/0")), "the leftovers to go")
+    assert job.crash() == 2 * [["base:" + "0" * 35, "new:2"]]
+
+
 LAUNCHED = """
 import os, pathlib, time
 folder = pathlib.Path(os.environ["STOKER_CHECKPOINT_DIR"])

@@ -37,6 +37,7 @@ class ShareFolder {
   Path assignment() const { return AssignmentIn(root_); }
   // Exists once all is fetched, and so before anything of the job's has run. It holds the boot id.
   Path prepared() const { return root_ / "prepared"; }
+  Path restored() const { return root_ / "restored.json"; }
   Path work() const { return root_ / "work"; }
   Path train_job() const { return work() / "job.yaml"; }
   // For an account that has no other.

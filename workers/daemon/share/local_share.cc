@@ -118,6 +118,10 @@ bool LocalShare::IsVoidedByReboot() const {
 
 absl::Status LocalShare::Launch() {
   const bool is_new = std::ranges::none_of(replicas_, &Replica::WasStarted);
+  // By an earlier run of the worker. Without it, files are merely stored once more.
+  const absl::StatusOr<Restored> restored = Restored::Read(folder_);
+  if (!restored.ok()) Warn("{}", MessageOf(restored.status()));
+  uploader_.NoteRestored(restored.value_or(Restored()));
   Account account;
   Environment secrets;
   absl::Status status = Insist([&]() -> absl::Status {
@@ -194,7 +198,7 @@ absl::Status LocalShare::PrepareAndAwaitOthers(const Environment& secrets, const
 absl::Status LocalShare::Fetch(const Environment& secrets) {
   ASSIGN_OR_RETURN(const Preparation preparation,
                    Prepare(assignment_, secrets, folder_, site_, give_up_preparing_.get_token()));
-  uploader_.NoteRestored(preparation.restored_subfolder, preparation.restored_files);
+  uploader_.NoteRestored(preparation.restored);
   const std::lock_guard lock(mutex_);
   if (preparation.found_checkpoint)
     *report_.mutable_found_checkpoint() = *preparation.found_checkpoint;

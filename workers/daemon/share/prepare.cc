@@ -31,8 +31,7 @@ absl::StatusOr<v1::Checkpoint> RestoreNewest(const v1::Job& job,
     if (fetched.ok()) {
       Log("job {}: restored step {}, with {} from this node's copy and {} from the store", job.id(),
           next->step(), FormatBytes(fetched->bytes_reused), FormatBytes(fetched->bytes_from_store));
-      preparation.restored_subfolder = next->folder();
-      preparation.restored_files = std::move(fetched->files);
+      preparation.restored = {next->folder(), std::move(fetched->files)};
       return *next;
     }
     if (!absl::IsDataLoss(fetched.status())) return fetched.status();
@@ -98,6 +97,7 @@ absl::StatusOr<Preparation> Prepare(const v1::Assignment& assignment, const Envi
   Preparation preparation;
   RETURN_IF_ERROR(RestoreCheckpoint(assignment.job(), folder, *checkpoints, preparation, stop));
   RemoveAll(folder.inherited()).IgnoreError();
+  RETURN_IF_ERROR(preparation.restored.Write(folder));
   RETURN_IF_ERROR(ReplaceFile(folder.prepared(), BootId()));
   return preparation;
 }

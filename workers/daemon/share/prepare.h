@@ -4,8 +4,8 @@
 #include <stop_token>
 
 #include "libs/base/process.h"
-#include "libs/storage/stored_folder.h"
 #include "workers/daemon/share/folder.h"
+#include "workers/daemon/share/restored.h"
 #include "workers/daemon/share/site.h"
 
 namespace stoker::worker {
@@ -13,9 +13,7 @@ namespace stoker::worker {
 struct Preparation {
   // Where the job's own checkpoints were gone, the newer one that the store had.
   std::optional<v1::Checkpoint> found_checkpoint;
-  // What it resumes from.
-  std::string restored_subfolder;
-  std::vector<storage::StoredFile> restored_files;
+  Restored restored;
 };
 
 // Fetches the share's inputs and its newest sound checkpoint. It may be repeated. NotFound, Invalid

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "libs/base/log.h"
 #include "libs/base/status.h"
@@ -24,6 +25,16 @@ CheckpointQueue::Result ResultOf(const absl::Status& status, absl::Duration took
   return absl::IsInvalidArgument(status) ? kRejected : kFailed;
 }
 
+std::multimap<int64_t, Path> ListStaged(const ShareFolder& folder) {
+  std::multimap<int64_t, Path> staged;
+  std::error_code none;
+  for (const auto& entry : std::filesystem::directory_iterator(folder.staging(), none)) {
+    if (int64_t sequence = 0; absl::SimpleAtoi(entry.path().stem().string(), &sequence))
+      staged.emplace(sequence, entry.path());
+  }
+  return staged;
+}
+
 }  // namespace
 
 Uploader::Uploader(const v1::Assignment& assignment, const ShareFolder& folder, Site& site)
@@ -32,6 +43,7 @@ Uploader::Uploader(const v1::Assignment& assignment, const ShareFolder& folder, 
       site_(site),
       keys_(assignment.job()),
       queue_(assignment),
+      leftovers_(ListStaged(folder)),
       restored_(std::make_shared<Known>("", std::vector<storage::StoredFile>())),
       last_stored_(restored_),
       thread_([this](const std::stop_token& stop) { Loop(stop); }) {}
@@ -50,10 +62,9 @@ const storage::StoredFile* Uploader::Known::Find(const std::string& in_subfolder
   return is_same ? &found->second : nullptr;
 }
 
-void Uploader::NoteRestored(const std::string& subfolder,
-                            const std::vector<storage::StoredFile>& files) {
+void Uploader::NoteRestored(const Restored& restored) {
   const std::lock_guard lock(mutex_);
-  last_stored_ = restored_ = std::make_shared<Known>(subfolder, files);
+  last_stored_ = restored_ = std::make_shared<Known>(restored.subfolder, restored.files);
 }
 
 Snapshot::Chooser Uploader::WayOfTaking(const std::string& subfolder,
@@ -75,6 +86,10 @@ Snapshot::Chooser Uploader::WayOfTaking(const std::string& subfolder,
 absl::Status Uploader::Commit(v1::Checkpoint checkpoint, int64_t sequence,
                               const Snapshot::Rules& rules) {
   const Path target = folder_.staging() / std::to_string(sequence);
+  {
+    const std::lock_guard lock(mutex_);
+    leftovers_.erase(sequence);
+  }
   absl::StatusOr<Snapshot> snapshot = Snapshot::Take(folder_, checkpoint.folder(), target, rules,
                                                      WayOfTaking(checkpoint.folder(), rules));
   if (!snapshot.ok()) {
@@ -96,6 +111,7 @@ absl::Status Uploader::Commit(v1::Checkpoint checkpoint, int64_t sequence,
   work_.Ring();
   site_.news.Ring();
   RemoveDropped();
+  RemoveLeftoversBefore(sequence);
   return absl::OkStatus();
 }
 
@@ -267,6 +283,16 @@ void Uploader::RemoveDropped() {
       folders.push_back(snapshots_.extract(key).mapped().folder);
   }
   for (const Path& folder : folders) Snapshot::Remove(folder);
+}
+
+void Uploader::RemoveLeftoversBefore(int64_t sequence) {
+  std::unique_lock lock(mutex_);
+  while (!leftovers_.empty() && leftovers_.begin()->first < sequence) {
+    const Path folder = leftovers_.extract(leftovers_.begin()).mapped();
+    lock.unlock();
+    Snapshot::Remove(folder);
+    lock.lock();
+  }
 }
 
 void Uploader::NoteRejection(const v1::Checkpoint& checkpoint, const absl::Status& why) const {

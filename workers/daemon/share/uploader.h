@@ -8,6 +8,7 @@
 #include "libs/storage/journal.h"
 #include "libs/storage/layout.h"
 #include "workers/daemon/roster/checkpoint_queue.h"
+#include "workers/daemon/share/restored.h"
 #include "workers/daemon/share/site.h"
 #include "workers/daemon/share/snapshot.h"
 
@@ -20,7 +21,7 @@ class Uploader {
   Uploader(const v1::Assignment& assignment, const ShareFolder& folder, Site& site);
 
   // What the share resumed from, so that none of it is sent again.
-  void NoteRestored(const std::string& subfolder, const std::vector<storage::StoredFile>& files);
+  void NoteRestored(const Restored& restored);
   // Takes a snapshot of `checkpoint.folder()` at once. `sequence` orders an attempt's checkpoints,
   // and must be the same on every node and after a restart. It fails only where trying again may
   // help; any other fault is noted in the job's log.
@@ -55,6 +56,7 @@ class Uploader {
                              const std::stop_token& stop);
   absl::Status StoreOutput(const std::stop_token& stop);
   void RemoveDropped();
+  void RemoveLeftoversBefore(int64_t sequence);
   void NoteRejection(const v1::Checkpoint& checkpoint, const absl::Status& why) const;
 
   const v1::Assignment& assignment_;
@@ -70,6 +72,8 @@ class Uploader {
   mutable std::mutex mutex_;
   CheckpointQueue queue_;
   std::map<std::string, Snapshot> snapshots_;  // By key.
+  // What an earlier run of the worker staged, by sequence, unless this one has committed it again.
+  std::multimap<int64_t, Path> leftovers_;
   std::shared_ptr<const Known> restored_;
   std::shared_ptr<const Known> last_stored_;
   std::string chosen_;
