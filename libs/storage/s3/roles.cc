@@ -8,6 +8,7 @@
 #include "libs/base/status.h"
 #include "libs/base/text.h"
 #include "libs/http/http.h"
+#include "re2/re2.h"
 
 namespace stoker::storage::s3 {
 namespace {
@@ -66,6 +67,13 @@ std::string ContainerAgentUrl(const Settings& settings) {
                       : "http://169.254.170.2" + path;
 }
 
+// AWS's rule: plain HTTP only to this machine, or to the agent of ECS or of EKS.
+bool IsSafeForCredentials(const std::string& url) {
+  return RE2::PartialMatch(
+      url, R"((?i)^https://|^http://(localhost|127(\.\d+){3}|\[::1\]|169\.254\.170\.23?|)"
+           R"(\[fd00:ec2::23\])(:\d+)?(/|$))");
+}
+
 }  // namespace
 
 bool HasWebIdentity(const Settings& settings) { return !WebIdentityFile(settings).empty(); }
@@ -116,6 +124,12 @@ absl::StatusOr<Credentials> ContainerRole(const Settings& settings, const std::s
     ASSIGN_OR_RETURN(token, ReadToken(file));
   }
   http::Request request = {.url = ContainerAgentUrl(settings)};
+  if (!IsSafeForCredentials(request.url)) {
+    return Refused(
+        "the container's role would come from {} in the clear\nhint: in "
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI, use https, or a loopback address",
+        Printable(http::WithoutPassword(request.url)));
+  }
   if (!token.empty()) request.headers = {"Authorization: " + token};
   return AskAgentForCredentials("the container's role", request, stop);
 }

@@ -131,6 +131,16 @@ def test_sources_are_tried_in_order(connect, mock, minio, lender, aws):
     assert lender.server.requests == []
 
 
+@pytest.mark.parametrize("host", ["0.0.0.0", "localhost@0.0.0.0"])
+def test_a_containers_token_is_not_sent_in_the_clear_beyond_loopback(connect, lender, host):
+    # Both would reach the lender.
+    uri = lender.server.url.replace("127.0.0.1", host) + "/container"
+    variables = lender.variables["container"] | {"AWS_CONTAINER_CREDENTIALS_FULL_URI": uri}
+    with pytest.raises(Failure, match="in the clear\nhint: in AWS_CONTAINER_CREDENTIALS_FULL_URI"):
+        connect(**NO_KEYS, **variables).put("a")
+    assert lender.server.requests == []
+
+
 def test_a_profile_gives_the_keys_and_the_region(connect, mock, aws):
     (aws / "credentials").write_text(f"[default]\n{WRONG_KEYS}[my lab]\n{KEYS}")
     (aws / "config").write_text("[default]\nregion=eu-west-1\n[profile my lab]\nregion=ap-south-1")
