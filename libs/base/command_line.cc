@@ -65,6 +65,15 @@ Command& Command::Option(const std::string& name, std::optional<int>& target,
   return ParsedOption(name, "N", parse, help);
 }
 
+Command& Command::Option(const std::string& name, std::optional<std::string>& target,
+                         const std::string& help) {
+  const auto take = [&target](const std::string& text) {
+    target = text;
+    return absl::OkStatus();
+  };
+  return ParsedOption(name, "TEXT", take, help);
+}
+
 Command& Command::Option(const std::string& name, std::optional<double>& target,
                          const std::string& help) {
   const auto parse = [&target](const std::string& text) {

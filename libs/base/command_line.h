@@ -29,6 +29,9 @@ class Command {
   Command& Option(const std::string& name, std::string& target, const std::string& help);
   Command& Option(const std::string& name, std::vector<std::string>& target,
                   const std::string& help);
+  // For where an empty value is not the same as none.
+  Command& Option(const std::string& name, std::optional<std::string>& target,
+                  const std::string& help);
   Command& Option(const std::string& name, std::optional<int>& target, const std::string& help);
   Command& Option(const std::string& name, std::optional<double>& target, const std::string& help);
   Command& Option(const std::string& name, std::optional<absl::Duration>& target,

@@ -319,6 +319,12 @@ def test_generate_and_eval_need_no_cluster(idle, hub):
     for flag in ("--loss-on=all", "--separator= =", "--data=sums.jsonl"):
         [other] = idle.json("eval", NAME, "--data=sums.jsonl", flag)
         assert other != table[0], flag
+    # After an instruction there is a blank line, unless an empty separator says otherwise.
+    idle.write(
+        "asked.csv", (idle.folder / "sums.csv").read_text().replace("q,a", "instruction,output")
+    )
+    assert idle.json("eval", NAME, "--data=asked.csv") != table
+    assert idle.json("eval", NAME, "--data=asked.csv", "--separator", "") == table
     assert "absent.txt" in idle.cli("eval", NAME, "--data=absent.txt", code=2).stderr
     assert "no folder" in idle.cli("eval", "./absent", "--data=sums.csv", code=2).stderr
 

@@ -3,10 +3,12 @@
 import json
 import os
 import random
+import signal
 import subprocess
 
 import pytest
-from harness import PYTHON, Cluster
+from harness import PATIENCE, PYTHON, Cluster, eventually
+from relay import Relay
 
 LIST_FILES = """
 import json, pathlib
@@ -224,6 +226,21 @@ def test_export_fetches_what_a_failed_job_left(cluster, project):
     job = cluster.submit({"command": 'echo why > "$STOKER_OUTPUT_DIR/trace"; exit 1'})
     cluster.wait(job, "FAILED")
     assert cluster.json("export", job, project)[0]["files"] == ["trace"]
+
+
+def test_ctrl_c_in_an_export_leaves_nothing_behind(cluster, project, monkeypatch):
+    cluster.wait(job := cluster.submit({"command": 'echo 1 > "$STOKER_OUTPUT_DIR/result"'}))
+    with Relay(int(cluster.info["endpoint"].split(":")[1])) as link:
+        link.trap = b"DownloadFiles"
+        monkeypatch.setitem(cluster.env, "STOKER_ENDPOINT", link.address)
+        as_in_a_terminal = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+        with cluster.start("export", job, project / "out", **as_in_a_terminal) as export:
+            eventually(lambda: link.trap is None, "the download to begin")
+            assert list((project / "out").glob(".partial-*"))
+            export.send_signal(signal.SIGINT)
+            link.hang_up()
+            assert export.wait(PATIENCE) == -signal.SIGINT
+    assert not (project / "out").exists()
 
 
 def test_export_says_where_output_goes_when_there_is_none(cluster, project):

@@ -29,9 +29,9 @@ absl::StatusOr<v1::TrainSpec> AskedFor(const EvaluateOptions& options) {
     settings.push_back({"--format", "train.data.format", options.format});
   if (!options.loss_on.empty())
     settings.push_back({"--loss-on", "train.data.loss_on", options.loss_on});
-  if (!options.separator.empty()) {
+  if (options.separator) {
     settings.push_back(
-        {"--separator", "train.data.separator", options.separator, /*is_literal=*/true});
+        {"--separator", "train.data.separator", *options.separator, /*is_literal=*/true});
   }
   for (const std::string& column : options.columns) {
     const size_t equals = column.find('=');

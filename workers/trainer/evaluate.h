@@ -13,7 +13,7 @@ struct EvaluateOptions {
   std::vector<std::string> data;
   std::optional<int> sequence_length;
   std::string format;
-  std::string separator;
+  std::optional<std::string> separator;
   std::string loss_on;
   std::vector<std::string> columns;  // Each is ROLE=NAME.
   bool json = false;

@@ -3,6 +3,7 @@
 #include "libs/storage/manifest.h"
 #include "services/cli/client/caller.h"
 #include "services/cli/client/client.h"
+#include "services/cli/client/interrupt.h"
 #include "stoker/v1/file_service.grpc.pb.h"
 
 namespace stoker::cli {
@@ -54,10 +55,12 @@ absl::Status Client::Download(int32_t id, const std::string& checkpoint_key, con
   request.set_checkpoint_key(checkpoint_key);
   request.set_subfolder(subfolder);
   return caller_->Persist([&]() -> absl::Status {
+    if (DeferredInterrupt::IsPending()) return absl::CancelledError();
     RETURN_IF_ERROR(RemoveAll(folder));
     std::unique_ptr<storage::FileWriter> file;
     const auto finish_file = [&] { return file != nullptr ? file->Finish() : absl::OkStatus(); };
     const auto take = [&](const v1::DownloadFilesResponse& part) -> absl::Status {
+      if (DeferredInterrupt::IsPending()) return absl::CancelledError();
       if (part.has_data() && file != nullptr) return file->Write(part.data());
       RETURN_IF_ERROR(finish_file());
       ASSIGN_OR_RETURN(file, storage::FileWriter::Create(folder, part.file()));

@@ -10,6 +10,7 @@
 #include "libs/spec/inputs.h"
 #include "libs/storage/manifest.h"
 #include "libs/storage/stored_folder.h"
+#include "services/cli/client/interrupt.h"
 #include "services/cli/commands/commands.h"
 #include "services/cli/commands/model_source.h"
 
@@ -41,7 +42,7 @@ struct EvalFlags : ModelFlags {
   std::vector<std::string> data;
   std::optional<int> sequence_length;
   std::string format;
-  std::string separator;
+  std::optional<std::string> separator;
   std::string loss_on;
   std::vector<std::string> columns;
 };
@@ -102,6 +103,7 @@ absl::Status Deliver(const Path& staged, const ExportFlags& flags) {
 
 absl::StatusOr<int> Export(const ExportFlags& flags) {
   ASSIGN_OR_RETURN(const ModelSource source, FindModelSource(flags.source));
+  const DeferredInterrupt interrupt;
   // Staged inside the target, so that its files appear whole, and only if all of them can.
   const Path target = flags.folder;
   const bool is_new = !Exists(target);
@@ -119,6 +121,7 @@ absl::StatusOr<int> Export(const ExportFlags& flags) {
 absl::StatusOr<int> RunOnModel(const std::string& command, const ModelFlags& flags,
                                std::vector<std::string> arguments) {
   ASSIGN_OR_RETURN(const ModelSource source, FindModelSource(flags.source));
+  const DeferredInterrupt interrupt;
   std::optional<TemporaryFolder> scratch;
   ASSIGN_OR_RETURN(const LocalModel model,
                    FetchModel(source, flags.request, source.job ? scratch.emplace().path() : ""));
@@ -159,7 +162,7 @@ absl::StatusOr<int> Eval(const EvalFlags& flags) {
   PassOn(arguments, "--data", flags.data);
   PassOn(arguments, "--sequence-length", flags.sequence_length);
   PassOnIfGiven(arguments, "--format", flags.format);
-  PassOnIfGiven(arguments, "--separator", flags.separator);
+  if (flags.separator) PassOn(arguments, "--separator", {*flags.separator});
   PassOnIfGiven(arguments, "--loss-on", flags.loss_on);
   PassOn(arguments, "--column", flags.columns);
   return RunOnModel("eval", flags, arguments);

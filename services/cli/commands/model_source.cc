@@ -1,12 +1,11 @@
 #include "services/cli/commands/model_source.h"
 
-#include <csignal>
-
 #include "libs/base/process.h"
 #include "libs/base/status.h"
 #include "libs/base/text.h"
 #include "libs/hub/hub.h"
 #include "libs/spec/inputs.h"
+#include "services/cli/client/interrupt.h"
 #include "services/cli/views/output.h"
 
 namespace stoker::cli {
@@ -103,13 +102,10 @@ absl::StatusOr<int> RunTrainer(const std::string& command, const LocalModel& mod
   std::vector<std::string> words = {ProgramFolder() / "stoker-train", command, model.source};
   words.insert(words.end(), arguments.begin(), arguments.end());
   if (!model.base.empty()) words.push_back("--base=" + model.base);
+  if (DeferredInterrupt::IsPending()) return absl::CancelledError();
   ASSIGN_OR_RETURN(const Process trainer,
                    Process::Start({.command = words, .environment = CurrentEnvironment()}));
-  // Ctrl-C reaches it too, and is left to it, so that we still clean up.
-  const auto handler = std::signal(SIGINT, SIG_IGN);
-  const int code = trainer.Reap();
-  std::signal(SIGINT, handler);
-  return code;
+  return trainer.Reap();  // Ctrl-C reaches it too.
 }
 
 }  // namespace stoker::cli
