@@ -3,6 +3,7 @@ services:
   worker:
     image: stoker-worker-cuda:0.1.0
     build: {target: worker-cuda}
+    ulimits: {memlock: -1} # NCCL pins memory.
     deploy:
       resources:
         reservations:
