@@ -118,6 +118,7 @@ def test_a_failed_join_says_why_and_leaves_a_working_node_as_it_was(head, node):
     assert "fingerprint" in join_with("--fingerprint", "0" * 64)
     assert "control characters" in join_with("--name", "a\nSTOKER_INSECURE=true", code=2)
     assert "is not like `zone=a`" in join_with("--label", "zone", code=2)
+    assert "/etc holds other files" in join_with("--directory", "/etc", code=2)
     # Only the worker itself can find this one out.
     refusal = join_with("--directory", "/etc/passwd/work")
     assert "/etc/passwd is a file" in refusal

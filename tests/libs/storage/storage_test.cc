@@ -52,6 +52,25 @@ TEST_F(Storage, AnObjectWhoseSourceFailsDoesNotExist) {
   EXPECT_THAT(store_.List("partial"), IsOkWith(IsEmpty()));
 }
 
+TEST_F(Storage, RootReachesNoMoreThroughALinkThanTheStoresOwnerCould) {
+  if (geteuid() != 0) GTEST_SKIP() << "it takes root";
+  const Path store = root_.path() / "store";
+  Append("secret", "root's alone");
+  ASSERT_THAT(MakeFolders(store), IsOk());
+  std::filesystem::create_directory_symlink(local_, store / "link");
+  ASSERT_EQ(chmod(root_.path().c_str(), 0755), 0);
+  ASSERT_EQ(chmod(local_.c_str(), 0700), 0);
+  ASSERT_THAT(store_.Size("link/secret"), IsOk());
+
+  ASSERT_EQ(chown(store.c_str(), 70'000, 70'000), 0);
+  EXPECT_THAT(PutBytes(store_, "own", "x"), IsOk());
+  EXPECT_THAT(store_.Size("link/secret"), FailsWith("Permission denied"));
+  EXPECT_THAT(store_.Copy("link/secret", "copy"), FailsWith("Permission denied"));
+  EXPECT_THAT(PutBytes(store_, "link/secret", "x"), FailsWith("Permission denied"));
+  store_.Remove("link/secret").IgnoreError();
+  EXPECT_THAT(ReadFile(local_ / "secret"), IsOkWith("root's alone"));
+}
+
 TEST_F(Storage, NoKeyLeadsOutOfTheStore) {
   for (const char* key : {"", "/etc", "../x", "a/../../x", "a//b", "."}) {
     EXPECT_THAT(PutBytes(store_, key, "x"), FailsWith("not a key")) << key;

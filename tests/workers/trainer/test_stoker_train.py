@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import re
 import struct
 
 import pytest
@@ -106,6 +107,13 @@ def test_a_failure_says_why_and_whether_to_retry(trainer, sets, env, code, messa
     assert message in log and "\nhint: " in log
     (failure,) = trainer.lines()
     assert message in failure["error"] and failure["retry"] is retry
+
+
+def test_the_advice_for_an_elastic_job_is_for_the_ranks_that_it_has(trainer):
+    large = ["train.model.heads=128", "train.model.hidden_size=8192", "train.model.layers=128"]
+    log = trainer.train(*large, "replicas=4096", "min_replicas=2048", code=1)
+    advice = {name: int(value) for name, value in re.findall(r"--set \S*?(\w+)=(\d+)", log)}
+    assert advice["replicas"] == advice["tensor"] * advice.get("pipeline", 1)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it names an instruction set of x86")
