@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/cpu_ops.h"
 #include "kernels/out_of_memory.h"
+#include "libs/base/arithmetic.h"
 #include "libs/base/status.h"
 #include "libs/base/units.h"
 
@@ -22,8 +23,6 @@ uint16_t RoundToBf16(float x) {
   if (std::isnan(x)) return (bits >> 16) | 0x40;  // Rounding could turn it into a number.
   return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
-
-float WidenBf16(uint16_t x) { return std::bit_cast<float>(uint32_t{x} << 16); }
 
 }  // namespace
 

@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "libs/base/arithmetic.h"
 
 namespace stoker::kernels::cpu {
-
-constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Runs loops on the caller's thread and `threads - 1` others, allocating nothing.
 //

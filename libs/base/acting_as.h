@@ -5,6 +5,8 @@
 
 namespace stoker {
 
+inline constexpr uid_t kNobody = 65534;  // As a user and as a group.
+
 // While it lives, this thread reaches files as that user and group. Unless the process is root's,
 // it does nothing.
 class ActingAs {

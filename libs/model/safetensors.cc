@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "libs/base/arithmetic.h"
 #include "libs/base/text.h"
 #include "libs/model/json.h"
 
@@ -64,9 +65,7 @@ bool Fills(const StoredTensor& tensor, int64_t bytes) {
   return product == bytes;
 }
 
-float FromBf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-float FromFp16(uint16_t bits) {
+float WidenFp16(uint16_t bits) {
   // With its fields moved into place, only the exponent's bias is wrong, for subnormals too.
   const uint32_t fields = uint32_t{bits & 0x7FFFU} << 13;
   const bool is_finite = (bits & 0x7C00) != 0x7C00;
@@ -137,9 +136,9 @@ absl::Status ReadTensor(const File& file, const StoredTensor& tensor, int64_t fi
   std::vector<uint16_t> halves(into.size());
   RETURN_IF_ERROR(ReadElements(file, tensor, first, std::span(halves)));
   if (tensor.dtype == "BF16") {
-    std::ranges::transform(halves, into.begin(), FromBf16);
+    std::ranges::transform(halves, into.begin(), WidenBf16);
   } else {
-    std::ranges::transform(halves, into.begin(), FromFp16);
+    std::ranges::transform(halves, into.begin(), WidenFp16);
   }
   return absl::OkStatus();
 }

@@ -32,7 +32,7 @@ absl::Status ReadNarrowRows(const StoredVector::Stretch& stretch, int64_t first,
   const int64_t columns = stretch.tensor.shape[1];
   const int64_t end = first + std::ssize(into);
   const auto rows_before = [&](int64_t place) {
-    return std::clamp<int64_t>(plan::DivideUp(place - stretch.first, stretch.stride), 0,
+    return std::clamp<int64_t>(CeilDiv(place - stretch.first, stretch.stride), 0,
                                stretch.tensor.shape[0]);
   };
   const int64_t first_row = rows_before(first - columns + 1);

@@ -158,7 +158,7 @@ class Adviser {
     const int64_t needed = std::min(chooser.Smallest(*room).footprint.host_bytes,
                                     chooser.Choose(*room).footprint.host_bytes);
     const int64_t unit = needed > 10 * kGiB ? kGiB : 16 * kMiB;
-    const int64_t limit = DivideUp(needed, unit) * unit;
+    const int64_t limit = CeilDiv(needed, unit) * unit;
     Draft draft = submitted_;
     draft.Set("resources.memory", SpellBytes(limit)).mutable_resources()->set_memory_bytes(limit);
     if (const std::optional<Remedy> remedy = Plan(draft)) remedies_.push_back(*remedy);
@@ -193,7 +193,7 @@ class Adviser {
               ->set_pipeline(pipeline);
         }
         const int copy = peers * stages * factor;
-        draft.SetReplicas(static_cast<int>(DivideUp(job.replicas(), copy)) * copy);
+        draft.SetReplicas(static_cast<int>(CeilDiv(job.replicas(), copy)) * copy);
         if (Offer(draft)) return;
         // A pipeline with fewer peers holds no less, so it is tried only where these cannot be.
         if (RoomOf(draft)) break;

@@ -11,7 +11,7 @@ int64_t Cursor::Take(Element element, std::initializer_list<int64_t> extents) {
     size = size > 0 && extent > kMostBytes / size ? kMostBytes : size * extent;
   }
   const int64_t offset = bytes_;
-  bytes_ = std::min(kMostBytes, offset + DivideUp(size, kAlignment) * kAlignment);
+  bytes_ = std::min(kMostBytes, offset + CeilDiv(size, kAlignment) * kAlignment);
   return offset;
 }
 

@@ -16,6 +16,10 @@ namespace stoker::plan {
 
 enum class Element : uint8_t { kF32, kBF16, kI32, kU8 };
 
+constexpr const char* NameOfPrecision(Element element) {
+  return element == Element::kBF16 ? "bf16" : "fp32";
+}
+
 constexpr int64_t SizeOf(Element element) {
   return element == Element::kU8 ? 1 : element == Element::kBF16 ? 2 : 4;
 }
@@ -48,7 +52,7 @@ struct Workload {
   bool has_tokenizer = false;  // Other than bytes.
   int threads = 1;             // That compute, on a CPU.
 
-  int64_t passes() const { return DivideUp(batch_size, micro_batch_size); }
+  int64_t passes() const { return CeilDiv(batch_size, micro_batch_size); }
   // Those that have gone forward through a stage and not yet come back.
   int64_t PassesInFlight(int stage) const {
     return std::min<int64_t>(layout.pipeline - stage, passes());
@@ -208,7 +212,7 @@ PassScratch<T> LayOutScratch(Allocator& arena, const Workload& workload, const P
   if (!part.predicts) return all;
   const int peers = workload.layout.tensor;
   const int64_t at_once =
-      LogitRows(DivideUp(workload.decoder.vocab_size, peers), sequences * length, workload.on_gpu);
+      LogitRows(CeilDiv(workload.decoder.vocab_size, peers), sequences * length, workload.on_gpu);
   all.logits = arena.Take(workload.precision, {at_once, decoder.vocab_size});
   if (peers > 1) all.summaries = arena.Take(Element::kF32, {peers, at_once, 2});
   return all;
@@ -261,7 +265,7 @@ void LayOutOptimizer(TrainingBuffers<T>& all, Allocator& arena, const Workload& 
   }
   // A copy this long hides a GPU's latency, and a CPU has none.
   const int64_t useful = workload.on_gpu ? 1 << 22 : 1 << 17;
-  const int64_t elements = std::min(useful, Aligned(DivideUp(holding.state_elements, 16)));
+  const int64_t elements = std::min(useful, Aligned(CeilDiv(holding.state_elements, 16)));
   for (State<T>& window : all.windows) window = LayOutState(arena, workload, elements);
 }
 

@@ -69,7 +69,7 @@ Chooser::Chooser(const v1::JobSpec& job)
   const Layout layout{.tensor = DegreeOf(train.parallel().tensor()),
                       .pipeline = DegreeOf(train.parallel().pipeline()),
                       .data = std::max(1, job.replicas() / ReplicasOfACopy(train))};
-  const int64_t sequences = DivideUp(train.batch_size(), layout.data);
+  const int64_t sequences = CeilDiv(train.batch_size(), layout.data);
   asked_ = {.decoder = DescribeDecoder(train),
             .layout = layout,
             .sequence_length = train.sequence_length(),
@@ -122,7 +122,7 @@ std::vector<int64_t> Chooser::MicroBatches(Workload workload, const Speeds& spee
   std::vector<int64_t> sizes;
   double fastest = 0;
   for (int64_t& size = workload.micro_batch_size = 1; size <= most;
-       size = DivideUp(workload.batch_size, workload.passes() - 1)) {
+       size = CeilDiv(workload.batch_size, workload.passes() - 1)) {
     const double seconds = workload.layout.pipeline > 1 ? TimeOfAStep(workload, speeds).total() : 0;
     if (sizes.empty() || seconds <= fastest) {
       sizes.push_back(size);

@@ -17,7 +17,6 @@ constexpr int64_t kGlooOverhead = 2 * kMiB;
 constexpr int64_t kTokenizerBytesOfAToken = 256;
 constexpr int64_t kTokenizingBytes = 32 * kMiB;
 constexpr int64_t kTokenizingThreadBytes = 16 * kMiB;
-constexpr int kMostTokenizingThreads = 16;
 // Frozen weights are read in pieces of this size.
 constexpr int64_t kLoadingBytes = 4 * kMiB;
 // Estimates for the CUDA context, cuBLASLt, cuDNN and their workspaces, on the host and on the

@@ -8,6 +8,9 @@
 
 namespace stoker::plan {
 
+// The one thread that reads keeps no more busy, and each has a memory of words.
+inline constexpr int kMostTokenizingThreads = 16;
+
 // What is on the device that computes: the GPU, or without one the whole process at its peak.
 struct MemoryByPart {
   int64_t weights = 0;  // With the frozen ones.

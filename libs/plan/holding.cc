@@ -28,7 +28,7 @@ void LineUpTrained(Holding& holding) {
     const bool is_sliced = layout.shard != Sharding::kNone && held.own.is_matrix();
     const int64_t slices = is_sliced ? layout.data : 1;
     const int64_t slice = is_sliced ? holding.part.place.data : 0;
-    const int64_t slice_rows = DivideUp(rows, slices);
+    const int64_t slice_rows = CeilDiv(rows, slices);
     held.slice_elements = slice_rows * held.own.width();
     held.kept.first = std::min(rows, slice * slice_rows);
     held.kept.rows = std::min(slice_rows, rows - held.kept.first);

@@ -4,18 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "libs/base/arithmetic.h"
 #include "libs/plan/decoder.h"
 
 namespace stoker::plan {
-
-constexpr int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline constexpr int64_t kAlignment = 256;        // Of every buffer and parameter, in bytes.
 inline constexpr int64_t kElementsOfAScale = 64;  // In quantized weights.
 
 // Rounded up, so that what follows is aligned even in bf16.
 constexpr int64_t Aligned(int64_t elements) {
-  return DivideUp(elements, kAlignment / 2) * (kAlignment / 2);
+  return CeilDiv(elements, kAlignment / 2) * (kAlignment / 2);
 }
 
 struct Parameter {

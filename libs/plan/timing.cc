@@ -69,7 +69,7 @@ class StepModel {
 
   StepTime Time() const {
     // The last stage has the head, and those in the middle any extra block.
-    const double most_layers = DivideUp(model_.layers, layout_.pipeline);
+    const double most_layers = CeilDiv(model_.layers, layout_.pipeline);
     const int64_t left_over = model_.layers % layout_.pipeline;
     const double last_layers = most_layers - (left_over > 0 && left_over < layout_.pipeline - 1);
     const StepTime slowest =

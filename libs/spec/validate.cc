@@ -251,7 +251,7 @@ void CheckParallel(Checker& check, const v1::JobSpec& job) {
                   "is {}, and each copy of the model takes {}: tensor {} × pipeline {}\n"
                   "hint: use a multiple, such as {}",
                   replicas, copy, parallel.tensor(), parallel.pipeline(),
-                  plan::DivideUp(replicas, copy) * copy);
+                  CeilDiv(replicas, copy) * copy);
   }
   if (check.problem || !(train.model().from().empty() || HasShape(train.model()))) return;
   const plan::Decoder decoder = plan::DescribeDecoder(train);

@@ -18,13 +18,16 @@ namespace stoker::storage {
 namespace {
 
 constexpr size_t kPartialNameBytes = 8;
-constexpr uid_t kNobody = 65534;
+
+absl::Status CheckKey(const std::string& key) {
+  return IsContained(key) ? absl::OkStatus() : Invalid("`{}` is not a key in the store", key);
+}
 
 }  // namespace
 
 absl::Status FolderStore::AsOwner(const std::string& key,
                                   const std::function<absl::Status(const Path&)>& action) const {
-  if (!IsContained(key)) return Invalid("`{}` is not a key in the store", key);
+  RETURN_IF_ERROR(CheckKey(key));
   if (geteuid() != 0) return action(root_);
   // It is held open, or its owner could swap it for another after this look at it.
   const absl::StatusOr<File> held = File::Open(root_, O_PATH | O_DIRECTORY);
@@ -82,7 +85,7 @@ absl::Status FolderStore::Put(const std::string& key, const PieceSource& source,
 
 // Objects never change, so two may be one file.
 absl::Status FolderStore::Copy(const std::string& source_key, const std::string& key) {
-  if (!IsContained(source_key)) return Invalid("`{}` is not a key in the store", source_key);
+  RETURN_IF_ERROR(CheckKey(source_key));
   return Publish(key, [&](const Path& root, const Path& partial) {
     const Path source = root / source_key;
     return link(source.c_str(), partial.c_str()) == 0 ? absl::OkStatus()

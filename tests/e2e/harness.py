@@ -167,6 +167,12 @@ class Cluster:
 
         return eventually(probe, what)
 
+    def until_saved(self, job, attempt=1):
+        def has_saved(status):
+            return attempt in [checkpoint["attempt"] for checkpoint in status["checkpoints"]]
+
+        return self.until(job, has_saved, f"a checkpoint of attempt {attempt}")
+
     def until_state(self, job, state):
         return self.until(job, lambda status: status["state"] == f"JOB_STATE_{state}", state)
 

@@ -40,17 +40,13 @@ def replicas_of(status):
     return status["attempts"][-1]["replicas"]
 
 
-def until_saved(cluster, job, attempt=1):
-    return cluster.until(job, lambda now: attempt in [c["attempt"] for c in now["checkpoints"]])
-
-
 @pytest.mark.parametrize("bits", [16, 4])
 def test_lora_on_sharded_weights_resumes_and_exports_as_on_one_replica(nodes, bits):
     nodes.wait(base := nodes.submit(train_job(20, "llama")))
     alone = train_job(200, checkpoint={"every": "10 steps"})
     alone["train"] |= {"model": {"from": f"job:{base}"}, "lora": {"rank": 3, "base_bits": bits}}
     job = nodes.submit(alone, "--set=replicas=3", "--set=train.parallel.shard=all")
-    until_saved(nodes, job)
+    nodes.until_saved(job)
     nodes.cli("preempt", job)
     status = nodes.wait(job)
     assert end_reasons(status) == ["PREEMPTED", "SUCCEEDED"]
@@ -71,7 +67,7 @@ def test_lora_on_sharded_weights_resumes_and_exports_as_on_one_replica(nodes, bi
 def test_an_elastic_job_loses_a_node_and_the_leader_at_once_and_goes_on_from_s3(nodes):
     alone = train_job(400, checkpoint={"every": "10 steps"})
     job = nodes.submit(alone | {"replicas": 3, "min_replicas": 1, "retries": 0})
-    victim = replicas_of(until_saved(nodes, job))[0]
+    victim = replicas_of(nodes.until_saved(job))[0]
     schedulers = [each for each in nodes.info["processes"] if each["role"] == "scheduler"]
     leader = next(each for each in schedulers if leads(each["metrics_url"]))
     for pid in (nodes.daemon(victim["node"])["pid"], leader["pid"], victim["pid"]):

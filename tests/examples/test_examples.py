@@ -107,12 +107,9 @@ def test_the_stock_trainer_survives_a_preemption_and_the_loss_of_its_node(cluste
     hook = cluster.write("hook/sitecustomize.py", SLOW_EPOCHS)
     job = submit(cluster, "banking77-bert", f"env.PYTHONPATH={hook.parent}")
 
-    def until_saved(attempt):
-        cluster.until(job, lambda now: attempt in [each["attempt"] for each in now["checkpoints"]])
-
-    until_saved(attempt=1)
+    cluster.until_saved(job, attempt=1)
     cluster.cli("preempt", job)
-    until_saved(attempt=2)
+    cluster.until_saved(job, attempt=2)
     trainer = cluster.pid(job)
     [node] = nodes_of(cluster.status(job)["attempts"][-1])
     supervisor = int(Path(f"/proc/{trainer}/stat").read_text().split()[3])

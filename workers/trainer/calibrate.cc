@@ -68,7 +68,7 @@ class Stopwatch {
   // Each measurement starts over, in the same zeros.
   Tensor Take(DType type, Shape shape) {
     const Tensor taken = {static_cast<std::byte*>(memory_.get()) + used_, type, shape};
-    used_ += plan::DivideUp(taken.bytes(), plan::kAlignment) * plan::kAlignment;
+    used_ += CeilDiv(taken.bytes(), plan::kAlignment) * plan::kAlignment;
     return taken;
   }
   Tensor TakeRows(int64_t width) { return Take(precision_, {rows_, width}); }

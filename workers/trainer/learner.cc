@@ -115,7 +115,7 @@ absl::StatusOr<std::span<const float>> Learner::StageShare() const {
 // where every pass needs the other copies' weights, as many as they may.
 int64_t Learner::PassesOver(const Batch& batch) const {
   if (holding_.layout.shard == plan::Sharding::kAll) return workload_.passes();
-  return std::max<int64_t>(1, plan::DivideUp(batch.sequences, workload_.micro_batch_size));
+  return std::max<int64_t>(1, CeilDiv(batch.sequences, workload_.micro_batch_size));
 }
 
 bool Learner::IsRemainder(int64_t pass) const {

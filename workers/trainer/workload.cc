@@ -17,8 +17,6 @@ namespace {
 
 using plan::Element;
 
-const char* NameOf(Element precision) { return precision == Element::kBF16 ? "bf16" : "fp32"; }
-
 // What a rank has to work with.
 struct Means {
   kernels::DeviceInfo device;
@@ -107,7 +105,7 @@ void NoteOtherRounding(const Manifest& earlier, const plan::Workload& workload) 
     return;
   }
   Log("note: the run had {} with micro-batches of {} in {}, so from here it rounds differently",
-      Describe(earlier.layout), earlier.micro_batch_size, NameOf(earlier.precision));
+      Describe(earlier.layout), earlier.micro_batch_size, NameOfPrecision(earlier.precision));
 }
 
 absl::StatusOr<plan::Workload> ChooseWorkload(const v1::JobSpec& job, const Means& means,
@@ -142,7 +140,7 @@ absl::StatusOr<plan::Workload> ChooseWorkload(const v1::JobSpec& job, const Mean
 }
 
 void LogWorkload(const plan::Workload& workload, const kernels::DeviceInfo& device) {
-  Log("device: {}, in {}", device.name, NameOf(workload.precision));
+  Log("device: {}, in {}", device.name, NameOfPrecision(workload.precision));
   if (!device.is_gpu && !GetEnv("CUDA_VISIBLE_DEVICES").empty()) {
     Log("note: the job was given a GPU, but computes on the CPU{}",
         GetEnv("STOKER_DEVICE") == "cpu" ? " because STOKER_DEVICE is cpu" : "");

@@ -16,7 +16,6 @@ namespace stoker::worker {
 namespace {
 
 constexpr uid_t kFirstPersonsUid = 1000;
-constexpr uid_t kNobodysUid = 65534;
 
 struct PrivateUids {
   std::map<std::string, uid_t> by_user;
@@ -79,7 +78,7 @@ std::optional<Account> FindAccount(const std::string& name) {
 
 absl::StatusOr<Account> AccountOfUser(const std::string& user, const Path& record) {
   ASSIGN_OR_RETURN(const std::optional<Account> own, LookUp(getpwnam_r, user.c_str()));
-  if (own && own->uid >= kFirstPersonsUid && own->uid != kNobodysUid) return *own;
+  if (own && own->uid >= kFirstPersonsUid && own->uid != kNobody) return *own;
   ASSIGN_OR_RETURN(const uid_t uid, PrivateUidOf(user, record));
   return Account{.name = user, .uid = uid, .gid = uid};
 }

@@ -128,7 +128,7 @@ std::string FormatManifest(const Manifest& manifest) {
                {"replicas", manifest.layout.replicas()},
                {"layout", ToJson(manifest.layout)},
                {"micro_batch_size", manifest.micro_batch_size},
-               {"precision", manifest.precision == plan::Element::kBF16 ? "bf16" : "fp32"},
+               {"precision", NameOfPrecision(manifest.precision)},
                {"validation_pending", manifest.validation_pending}};
   if (const auto& [from, revision, fingerprint] = manifest.base; !from.empty()) {
     json["base"] = {{"from", from}, {"revision", revision}, {"fingerprint", fingerprint}};

@@ -45,7 +45,6 @@ struct Dataset::State {
   std::unique_ptr<const Sequences> sequences;
   int64_t length;
   int64_t batch_size;
-  uint32_t seed;
   int rank;
   int ranks;
 };
@@ -64,7 +63,6 @@ absl::StatusOr<std::unique_ptr<Dataset>> Dataset::Open(const v1::TrainSpec& trai
   auto state = std::make_unique<State>(State{.contents = recipe.contents,
                                              .length = train.sequence_length(),
                                              .batch_size = train.batch_size(),
-                                             .seed = train.seed(),
                                              .rank = options.rank,
                                              .ranks = options.ranks});
   ASSIGN_OR_RETURN(state->prepared, Prepare(recipe));
@@ -79,10 +77,6 @@ bool Dataset::packed() const { return state_->contents.has_records(); }
 v1::DataFormat Dataset::format() const { return state_->contents.format; }
 std::string Dataset::separator() const { return state_->contents.separator; }
 int64_t Dataset::validation_windows() const { return state_->sequences->validation_windows; }
-
-int64_t Dataset::StartOfSample(int64_t sample) const {
-  return StartOfWindow(split(), state_->length, state_->seed, sample);
-}
 
 void Dataset::FillTraining(int64_t step, Batch& batch) const {
   batch.Clear();

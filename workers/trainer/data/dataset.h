@@ -47,9 +47,6 @@ class Dataset {
   v1::DataFormat format() const;
   std::string separator() const;
 
-  // In running text, the first token of the run's sample number `sample`, from 0. An epoch visits
-  // each window once, in an order of its own; after the first, it also shifts the windows.
-  int64_t StartOfSample(int64_t sample) const;
   // Steps count from 1.
   void FillTraining(int64_t step, Batch& batch) const;
 

@@ -31,7 +31,8 @@ absl::StatusOr<std::unique_ptr<Sequences>> PackIntoRows(const Recipe& recipe,
                                                         const Prepared& prepared,
                                                         bool only_validation);
 
-// The first token of a sample of running text.
+// In running text, the first token of the run's sample number `sample`, from 0. An epoch visits
+// each window once, in an order of its own; after the first, it also shifts the windows.
 int64_t StartOfWindow(const data::DataSplit& split, int64_t length, uint32_t seed, int64_t sample);
 
 }  // namespace stoker::trainer

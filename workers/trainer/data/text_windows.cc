@@ -15,7 +15,7 @@ class TextWindows : public Sequences {
   TextWindows(const v1::TrainSpec& train, const Corpus& corpus, const data::DataSplit& divided)
       : corpus_(corpus), length_(train.sequence_length()), seed_(train.seed()) {
     split = divided;
-    validation_windows = plan::DivideUp(std::max<int64_t>(0, split.validation_tokens - 1), length_);
+    validation_windows = CeilDiv(std::max<int64_t>(0, split.validation_tokens - 1), length_);
   }
 
   void AddTraining(int64_t sample, Batch& batch) const override {

@@ -8,13 +8,12 @@
 #include "libs/base/status.h"
 #include "libs/base/text.h"
 #include "libs/base/units.h"
+#include "libs/plan/footprint.h"
 
 namespace stoker::trainer {
 namespace {
 
 constexpr int64_t kTaskBytes = 256 * kKiB;
-// The one thread that reads keeps no more busy, and each has a memory of words.
-constexpr int kMostThreads = 16;
 constexpr absl::Duration kProgressEvery = absl::Seconds(10);
 
 using Take = std::function<absl::Status(const Encoded&)>;
@@ -25,7 +24,9 @@ class Line {
  public:
   Line(const Recipe& recipe, std::function<absl::StatusOr<Tool>()> make_tool, Take take)
       : recipe_(recipe),
-        width_(recipe.tokenizer.is_bytes() ? 1 : std::clamp(recipe.threads, 1, kMostThreads)),
+        width_(recipe.tokenizer.is_bytes()
+                   ? 1
+                   : std::clamp(recipe.threads, 1, plan::kMostTokenizingThreads)),
         make_tool_(std::move(make_tool)),
         take_(std::move(take)) {}
 

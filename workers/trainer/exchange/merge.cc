@@ -62,7 +62,7 @@ struct Merged {
         std::min(first + std::ssize(into), layout.first_quantized + layout.quantized_elements);
     if (from >= to) return absl::OkStatus();
     const int64_t start = from / kBlock * kBlock;
-    std::vector<float> blocks(plan::DivideUp(to, kBlock) * kBlock - start);
+    std::vector<float> blocks(CeilDiv(to, kBlock) * kBlock - start);
     RETURN_IF_ERROR(frozen(start, blocks));
     kernels::RoundToQuantized(blocks, lora.base_bits);
     std::copy_n(&blocks[from - start], to - from, &into[from - first]);

@@ -92,7 +92,7 @@ absl::StatusOr<double> Inference::Loss(std::span<const int32_t> tokens,
 
 absl::StatusOr<std::span<const float>> Inference::Next(std::span<const int32_t> text) {
   if (std::ssize(text) - first_ > limits_.cached_positions) {
-    first_ = end_ = std::ssize(text) - plan::DivideUp(limits_.cached_positions, 2);
+    first_ = end_ = std::ssize(text) - CeilDiv(limits_.cached_positions, 2);
   }
   Tensor last_row;
   while (end_ < std::ssize(text)) {

@@ -44,7 +44,7 @@ void Layers::AddFrozen(const plan::FrozenLayout& layout, int bits,
     weights_[parameter.name] = ViewOf(unpacked_, parameter, 0);
     const int64_t block_bytes = kernels::kQuantizedBlock * bits / 8;
     const int64_t first = (parameter.offset - layout.first_quantized) / kernels::kQuantizedBlock;
-    const int64_t blocks = plan::DivideUp(parameter.elements(), kernels::kQuantizedBlock);
+    const int64_t blocks = CeilDiv(parameter.elements(), kernels::kQuantizedBlock);
     quantized_[parameter.name] = {Slice(frozen.codes, first * block_bytes, blocks * block_bytes),
                                   Slice(frozen.scales, first, blocks), bits};
   }

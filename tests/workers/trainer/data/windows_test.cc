@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "tests/workers/trainer/data/datasets.h"
 #include "workers/trainer/data/prefetcher.h"
+#include "workers/trainer/data/sequences.h"
 
 namespace stoker::trainer {
 namespace {
@@ -15,13 +16,17 @@ using testing::HasSubstr;
 
 using Windows = Datasets;
 
+int64_t StartOf(const Dataset& dataset, int64_t sample, int64_t length = 8) {
+  static const uint32_t seed = SampleJob().train().seed();
+  return StartOfWindow(dataset.split(), length, seed, sample);
+}
+
 TEST_F(Windows, TheFirstEpochReadsEachWindowOnce) {
   for (const int windows : {1, 2, 3, 16, 17, 1000}) {
     Write("text.txt", RandomText(8 * windows + 5));
     const auto dataset = Open({"train.data.validation=0"});
     std::vector<int64_t> starts(windows);
-    for (int sample = 0; sample < windows; ++sample)
-      starts[sample] = dataset->StartOfSample(sample);
+    for (int sample = 0; sample < windows; ++sample) starts[sample] = StartOf(*dataset, sample);
     if (windows > 3) {
       EXPECT_FALSE(std::ranges::is_sorted(starts));
     }
@@ -34,7 +39,7 @@ TEST_F(Windows, LaterEpochsStartAnywhereButNeverReachTheValidationText) {
   Write("text.txt", RandomText(100));
   const auto dataset = Open();
   std::set<int64_t> starts;
-  for (int sample = 0; sample < 5000; ++sample) starts.insert(dataset->StartOfSample(sample));
+  for (int sample = 0; sample < 5000; ++sample) starts.insert(StartOf(*dataset, sample));
   EXPECT_EQ(*starts.begin(), 0);
   EXPECT_EQ(*starts.rbegin(), 90 - 9);
   EXPECT_EQ(starts.size(), 90 - 9 + 1);
@@ -56,8 +61,8 @@ TEST_F(Windows, SamplesAreTheCleanTextHoweverItWasSavedOrDivided) {
     std::string tokens;
     std::string targets;
     for (int row = 0; row < 4; ++row) {
-      tokens += text.substr(dataset->StartOfSample(sample + row), 100'000);
-      targets += text.substr(dataset->StartOfSample(sample + row) + 1, 100'000);
+      tokens += text.substr(StartOf(*dataset, sample + row, 100'000), 100'000);
+      targets += text.substr(StartOf(*dataset, sample + row, 100'000) + 1, 100'000);
     }
     ASSERT_TRUE(TextOf(batch.tokens) == tokens && TextOf(batch.targets) == targets) << sample;
   }
