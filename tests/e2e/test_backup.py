@@ -91,18 +91,26 @@ def test_a_job_with_more_attempts_than_a_call_takes_is_restored_whole(idle):
     [job] = [line["job"] for line in lines if line.get("job", {}).get("id") == 2]
     [attempt] = job["attempts"]
     replicas = [attempt["replicas"][0] | {"rank": rank, "gpus": ["G" * 999]} for rank in range(400)]
-    job["attempts"] = [
-        attempt | {"number": number, "uid": f"a{number}", "replicas": replicas}
-        for number in range(1, 16)
-    ]
-    canonical = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False}
-    text = "".join(json.dumps(line, **canonical) + "\n" for line in lines)
-    assert len(text) > 5 << 20
-    idle.write("long", text + json.dumps({"sha256": hashlib.sha256(text.encode()).hexdigest()}))
+    lines = [line for line in lines if line.get("job", job)["id"] <= 2]
 
-    idle.up()
-    for restored in (4, 0):
-        assert idle.json("restore", "long")[0]["restored_jobs"] == restored
+    def write_backup(name, numbers):
+        job["attempts"] = [
+            attempt | {"number": number, "uid": f"a{number}", "replicas": replicas}
+            for number in numbers
+        ]
+        canonical = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False}
+        text = "".join(json.dumps(line, **canonical) + "\n" for line in lines)
+        checksum = hashlib.sha256(text.encode()).hexdigest()
+        return idle.write(name, text + json.dumps({"sha256": checksum}))
+
+    # As a restore leaves it that has got no further than the first parts.
+    assert idle.up().json("restore", write_backup("part", range(12, 16)))[0]["restored_jobs"] == 2
+    assert write_backup("whole", range(1, 16)).stat().st_size > 5 << 20
+    assert "lacks part of job 2" in idle.cli("backup", "whole").stderr
+    [kept] = idle.folder.glob("whole.*")
+
+    for _ in range(2):
+        assert idle.json("restore", kept)[0]["restored_jobs"] == 0
         attempts = [(each["number"], len(each["replicas"])) for each in idle.status(2)["attempts"]]
         assert attempts == [(number, 400) for number in range(1, 16)]
 

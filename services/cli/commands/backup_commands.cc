@@ -41,17 +41,22 @@ absl::Status CheckReplaceable(const Path& path, const v1::ClusterInfo& cluster) 
       path.string(), old->cluster.uid(), cluster.uid());
 }
 
-// A restore goes by ids, so one that is unfinished has not brought back the newest job.
+int32_t FirstAttemptOf(const v1::Job& job) {
+  return job.attempts().empty() ? std::numeric_limits<int32_t>::max() : job.attempts(0).number();
+}
+
+// A restore goes by ids, so one that is unfinished has not brought back all of the newest job.
 absl::Status KeepIfFuller(const Path& path, const Backup& fresh) {
   const absl::StatusOr<Backup> old = ReadBackup(path);
-  if (!old.ok() || old->jobs.empty() ||
-      std::ranges::count(fresh.jobs, old->jobs.back().id(), &v1::Job::id) > 0) {
-    return absl::OkStatus();
-  }
+  if (!old.ok() || old->jobs.empty()) return absl::OkStatus();
+  const v1::Job& newest = old->jobs.back();
+  const auto found = std::ranges::find(fresh.jobs, newest.id(), &v1::Job::id);
+  const bool is_absent = found == fresh.jobs.end();
+  if (!is_absent && FirstAttemptOf(*found) <= FirstAttemptOf(newest)) return absl::OkStatus();
   const Path kept =
       path.string() + absl::FormatTime(".%Y%m%d-%H%M%S", old->time, absl::UTCTimeZone());
-  fmt::print(stderr, "note: the cluster lacks job {}, so the backup that has it is kept as {}\n",
-             old->jobs.back().id(), Printable(kept.string()));
+  fmt::print(stderr, "note: the cluster lacks {}job {}, so the backup that has it is kept as {}\n",
+             is_absent ? "" : "part of ", newest.id(), Printable(kept.string()));
   return WriteBackup(kept, *old);
 }
 
