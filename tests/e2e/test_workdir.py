@@ -238,6 +238,7 @@ def test_ctrl_c_in_an_export_leaves_nothing_behind(cluster, project, monkeypatch
             eventually(lambda: link.trap is None, "the download to begin")
             assert list((project / "out").glob(".partial-*"))
             export.send_signal(signal.SIGINT)
+            link.is_deaf = True  # It must not wait for a scheduler to return.
             link.hang_up()
             assert export.wait(PATIENCE) == -signal.SIGINT
     assert not (project / "out").exists()

@@ -2,6 +2,7 @@
 
 #include "libs/base/text.h"
 #include "libs/base/units.h"
+#include "services/cli/client/interrupt.h"
 
 namespace stoker::cli {
 namespace {
@@ -15,6 +16,7 @@ constexpr absl::Duration kOutageWorthMentioning = absl::Seconds(1);
 
 absl::Status Caller::Persist(const std::function<absl::Status()>& attempt, absl::Time deadline) {
   for (outage_ = {};; absl::SleepFor(kRetryPause)) {
+    if (DeferredInterrupt::IsPending()) return absl::CancelledError();
     const absl::Status found = connection_.AwaitLeader(kLeaderWait);
     const absl::Status status = found.ok() ? attempt() : found;
     if (!MayPass(status)) return status;

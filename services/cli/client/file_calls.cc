@@ -55,7 +55,6 @@ absl::Status Client::Download(int32_t id, const std::string& checkpoint_key, con
   request.set_checkpoint_key(checkpoint_key);
   request.set_subfolder(subfolder);
   return caller_->Persist([&]() -> absl::Status {
-    if (DeferredInterrupt::IsPending()) return absl::CancelledError();
     RETURN_IF_ERROR(RemoveAll(folder));
     std::unique_ptr<storage::FileWriter> file;
     const auto finish_file = [&] { return file != nullptr ? file->Finish() : absl::OkStatus(); };

@@ -4,7 +4,7 @@
 
 namespace stoker::cli {
 
-// While it lives, Ctrl-C only makes a download fail, so that what was fetched can be cleaned up.
+// While it lives, Ctrl-C only makes calls fail, so that what was fetched can be cleaned up.
 // The process then ends by that signal. A second Ctrl-C ends it at once.
 class DeferredInterrupt {
  public:

@@ -85,6 +85,7 @@ absl::Status Deliver(const Path& staged, const ExportFlags& flags) {
                      (target / file).string());
     }
   }
+  if (DeferredInterrupt::IsPending()) return absl::CancelledError();
   int64_t bytes = 0;
   for (const std::string& file : listing.files) {
     bytes += static_cast<int64_t>(std::filesystem::file_size(staged / file));
