@@ -70,8 +70,8 @@ std::string ContainerAgentUrl(const Settings& settings) {
 // AWS's rule: plain HTTP only to this machine, or to the agent of ECS or of EKS.
 bool IsSafeForCredentials(const std::string& url) {
   return RE2::PartialMatch(
-      url, R"((?i)^https://|^http://(localhost|127(\.\d+){3}|\[::1\]|169\.254\.170\.23?|)"
-           R"(\[fd00:ec2::23\])(:\d+)?(/|$))");
+      url, R"((?i)^https://|^http://(localhost|127(\.(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)){3}|)"
+           R"(\[::1\]|169\.254\.170\.23?|\[fd00:ec2::23\])(:\d+)?(/|$))");
 }
 
 }  // namespace

@@ -104,6 +104,7 @@ absl::StatusOr<Snapshot> Snapshot::Take(const ShareFolder& share, const std::str
 void Snapshot::Remove(const Path& folder) {
   // It loses its name first, so that a restarted worker never takes what is left of it for whole.
   const Path doomed = folder.string() + ".dropped";
+  RemoveAll(doomed).IgnoreError();  // An earlier run may have been killed while it removed one.
   if (rename(folder.c_str(), doomed.c_str()) == 0) RemoveAll(doomed).IgnoreError();
 }
 
