@@ -155,7 +155,7 @@ def test_a_restarted_worker_knows_what_it_restored_and_clears_what_it_had_staged
 LAUNCHED = """
 import os, pathlib, time
 folder = pathlib.Path(os.environ["STOKER_CHECKPOINT_DIR"])
-weights = bytearray(b"w" * (400 << 20))
+weights = b"w" * (64 << 20)  # Less than torchrun itself holds.
 print("found", sorted(os.listdir(folder)), flush=True)
 (folder / "model").write_text("and the optimizer's file comes next")
 print("between two files", flush=True)

@@ -26,6 +26,8 @@ constexpr absl::Duration kBusyPoll = absl::Milliseconds(100);
 constexpr absl::Duration kIdlePoll = absl::Seconds(1);
 // Far above a `sleep` or a `tee` beside a script that saves.
 constexpr int64_t kLeastTrainerBytes = 32 * kMiB;
+// What `torchrun` calls itself. With CUDA's libraries it can be larger than what it has launched.
+constexpr std::string_view kTorchrun = "pt_elastic";
 // Keeps room for the exit status, on a disk that the job may fill.
 constexpr char kBallast[] = "ballast";
 constexpr int64_t kBallastBytes = 256 * kKiB;
@@ -120,14 +122,17 @@ class Supervisor {
   }
 
   // A launcher such as `torchrun` or `timeout` handles the signal only to pass it on to a program
-  // that may not. That program is the largest process, and may be between two files of a save.
+  // that may not. That program is the largest other process, and may be between two files of a
+  // save.
   void JudgeReadinessToStop(const ProcessTree& tree) {
     const ActingAs acting = orders_.confinement.account.Act();
     const Path checkpoints = orders_.launch.environment["STOKER_CHECKPOINT_DIR"];
     cut_short_ |= std::ranges::any_of(tree.all(), [&](const ProcessInfo& info) {
       return !info.handles_sigterm && FileWrittenBy(info.pid, checkpoints);
     });
-    const auto largest = std::ranges::max_element(tree.all(), {}, &ProcessInfo::resident_bytes);
+    const auto largest = std::ranges::max_element(tree.all(), {}, [](const ProcessInfo& info) {
+      return info.name == kTorchrun ? 0 : info.resident_bytes;
+    });
     is_only_launcher_guarded_ = largest != tree.all().end() && !largest->handles_sigterm &&
                                 largest->resident_bytes >= kLeastTrainerBytes;
   }
