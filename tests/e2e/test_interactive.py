@@ -130,7 +130,7 @@ def test_a_side_that_does_not_read_holds_up_its_writer_and_nothing_else(nodes):
 SHOW_SIZE = """
 import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
-print("w0")
+print("listening")
 while signal.sigwait([signal.SIGWINCH]):
     print(*reversed(os.get_terminal_size()))
 """
@@ -142,7 +142,7 @@ def test_a_terminal_has_its_size_type_keys_and_job_control(nodes, job):
         terminal.type("echo $TERM $(stty size) $(tty) > /dev/stderr\r")
         terminal.expect(r"vt220 30 100 /dev/pts/\d+\r\n")
         terminal.type(f"{PYTHON} {nodes.write('size.py', SHOW_SIZE)}\r")
-        terminal.expect("w0")
+        terminal.expect("listening")
         terminal.resize((41, 123))
         terminal.expect("41 123")
         terminal.type("\x1a")

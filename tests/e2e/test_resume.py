@@ -193,8 +193,9 @@ def test_a_home_of_format_1_comes_up_with_its_settings_jobs_and_files(idle):
     assert idle.up().info["token"] == "example-admin-token"
     assert [node["offer"]["cpus"] for node in idle.json("node", "list")] == [2, 2]
     assert [job["spec"]["name"] for job in idle.json("jobs", "--all")] == ["spread", "packed"]
-    assert idle.cli("logs", "spread", "--rank", 1).stdout == "this is rank 1\n"
-    idle.cli("export", "spread", "out")
+    # By its id, since a name finds only the caller's own jobs.
+    assert idle.cli("logs", 1, "--rank", 1).stdout == "this is rank 1\n"
+    idle.cli("export", 1, "out")
     assert (idle.folder / "out/result-1").read_text() == "done\n"
     assert idle.submit({"command": "true"}) == 3
 

@@ -39,6 +39,7 @@ class Monitored(ByHand):
         path.write_text(settings.replace("127.0.0.1:7401", metrics).replace("15s", "1s"))
         self.address = loopback()
         flags = [f"--config.file={path}", f"--web.listen-address={self.address}"]
+        flags.append(f"--storage.tsdb.path={self.root / 'series'}")
         self.launch("prometheus", ["prometheus", *flags], self.address, {})
         eventually(lambda: self.values("up") == [1, 1], "both daemons to be scraped")
 
