@@ -205,6 +205,17 @@ class Cluster:
             check_no_sanitizer_spoke(log.read_text())
 
 
+def files_in(folder):
+    """Each file's contents by its path, less any that a daemon renames or removes meanwhile."""
+    files = {}
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                if path.is_file():
+                    files[path] = path.read_bytes()
+    return files
+
+
 def leads(metrics_url):
     """Waits for ever on a frozen scheduler."""
     with suppress(OSError):

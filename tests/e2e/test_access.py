@@ -12,7 +12,17 @@ from contextlib import contextmanager
 import grpc
 import pytest
 from grpc_client import Api
-from harness import ADMIN_TOKEN, PATIENCE, WORKER_TOKEN, Gate, eventually, fetch, kill, loopback
+from harness import (
+    ADMIN_TOKEN,
+    PATIENCE,
+    WORKER_TOKEN,
+    Gate,
+    eventually,
+    fetch,
+    files_in,
+    kill,
+    loopback,
+)
 
 OWNER, USER, ADMIN, WORKER = "owner", "user", "admin", "worker"
 USERS = {OWNER, USER, ADMIN}
@@ -296,8 +306,7 @@ def test_tokens_are_stored_hashed_and_outlast_a_failover_and_the_loss_of_redis(i
         assert "as kept (user)" in idle.using(token=kept["secret"]).cli("login").stdout
         assert "revoked" in idle.using(token=lost["secret"]).cli("jobs", code=1).stderr
 
-    files = [path for path in idle.home.parent.rglob("*") if path.is_file()]
-    everything = b"".join(path.read_bytes() for path in files)
+    everything = b"".join(files_in(idle.home.parent).values())
     assert kept["token"]["sha256"] == hashlib.sha256(kept["secret"].encode()).hexdigest()
     assert kept["token"]["sha256"].encode() in everything
     assert kept["secret"].encode() not in everything

@@ -9,7 +9,17 @@ from pathlib import Path
 
 import pytest
 from fake_gpus import FakeGpus
-from harness import BIN, WORKER_TOKEN, ByHand, end_reasons, eventually, is_alive, kill, train_job
+from harness import (
+    BIN,
+    WORKER_TOKEN,
+    ByHand,
+    end_reasons,
+    eventually,
+    files_in,
+    is_alive,
+    kill,
+    train_job,
+)
 
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "true"]).returncode != 0,
@@ -135,8 +145,7 @@ def test_neither_of_two_users_can_read_signal_or_enter_the_others_job(request, m
     for user, own, other in (lab.alice, *jobs), (lab.bob, *reversed(jobs)):
         pid, work = lab.pid(other), lab.node.folder / "work"
         [folder] = work.glob(f"attempts/{other}-*")
-        files = [path for path in folder.rglob("*") if path.is_file()]
-        files = [path for path in files if b"private" in path.read_bytes()]
+        files = [path for path, contents in files_in(folder).items() if b"private" in contents]
         assert len(files) >= 7
         files += [f"/proc/{pid}/{name}" for name in ("environ", "cwd/notes", "mem", "fd/1")]
         files += [work / "worker.json", work / "accounts.json"]

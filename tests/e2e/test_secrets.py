@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from grpc_client import Api
-from harness import ADMIN_TOKEN, WORKER_TOKEN, ByHand, eventually, fetch, loopback
+from harness import ADMIN_TOKEN, WORKER_TOKEN, ByHand, eventually, fetch, files_in, loopback
 from terminal import Terminal
 
 VALUE = "hunter2-é\n$(second line) "
@@ -75,11 +75,11 @@ def test_a_secret_reaches_the_process_and_nothing_else(site, user):
     assert user.status(job)["spec"]["secrets"] == ["KEY"]
     assert MARK.decode() not in "".join(shown)
 
-    files = [path for path in site.root.rglob("*") if path.is_file()]
+    files = files_in(site.root)
     assert {"assignment.pb", "log", "saved", "appendonly.aof.1.incr.aof"} <= {f.name for f in files}
-    for path in files:
+    for path, contents in files.items():
         for form in (MARK, MARK.hex().encode(), base64.b64encode(MARK[:6])):
-            assert form not in path.read_bytes(), path
+            assert form not in contents, path
 
 
 def test_a_secret_is_its_users_alone(site, user):
