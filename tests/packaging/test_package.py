@@ -231,6 +231,7 @@ def test_without_systemd_up_works_and_init_says_what_to_run(boot, package):
         advice = machine.sh("sudo stoker init", "alice", code=1)
         assert f"no systemd here to start stoker-{daemon}" in advice
         for command in advice.partition("repeat this command\n")[2].splitlines():
-            machine.sh(f"{command} >/dev/null 2>&1 &")
+            # It is slow to start, and the next `init` has to wait for it.
+            machine.sh(f"(sleep 1; {command}) >/dev/null 2>&1 &")
     machine.sudo("init")
     assert machine.cli("run", "--", "id", "-un").stdout == "alice\n"

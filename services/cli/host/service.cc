@@ -14,6 +14,7 @@ namespace stoker::cli {
 namespace {
 
 constexpr absl::Duration kReadyTimeout = absl::Minutes(1);
+constexpr absl::Duration kStartByHandPatience = absl::Seconds(10);
 
 absl::Status Systemctl(const std::string& verb, const std::string& unit) {
   return RunTool({"systemctl", verb, "--quiet", unit}).status();
@@ -50,6 +51,16 @@ absl::Status RestartUntilReady(const Service& service) {
                      cause.substr(0, cause.find('\n')));
     }
   }
+}
+
+// A script may have started it only a moment ago.
+bool ComesUp(const Service& service) {
+  const absl::Time deadline = absl::Now() + kStartByHandPatience;
+  while (!service.is_ready().ok()) {
+    if (absl::Now() > deadline) return false;
+    absl::SleepFor(absl::Milliseconds(100));
+  }
+  return true;
 }
 
 // One that exists keeps its owner and its mode, and a link to one stays a link.
@@ -103,7 +114,7 @@ absl::Status EnableUnit(const std::string& unit) {
 absl::Status Deploy(const Service& service) {
   if (!HasSystemd()) {
     ASSIGN_OR_RETURN(const FormerFiles changed, WriteChanged(service.files));
-    if (changed.empty() && service.is_ready().ok()) return absl::OkStatus();
+    if (changed.empty() && ComesUp(service)) return absl::OkStatus();
     return Refused(
         "the settings are written, but there is no systemd here to start {}\nhint: start or "
         "restart the following as root, and then repeat this command\n  {}",
