@@ -15,6 +15,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
+
+# The optimizer would import this after the ranks have met. It then keeps their group's threads
+# alive past destroy_process_group(), and they can abort Python as it exits.
+import torch.distributed.nn
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 

@@ -2,10 +2,11 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PYTHON, Cluster, end_reasons, kill
+from harness import PYTHON, Cluster, end_reasons, free_port, kill
 
 ROOT = Path(__file__).parents[2]
 DATA = os.environ.get("STOKER_TEST_DATA")
@@ -57,6 +58,28 @@ def test_a_ddp_script_runs_unchanged_on_two_workers(cluster, launcher):
         assert int(first) == 0 < int(second) < 10
     assert re.findall(r"epoch (\d+): loss", logs[0]) == [str(epoch) for epoch in range(1, 11)]
     assert accuracy(logs[0]) >= 0.95
+
+
+def test_the_ddp_script_leaves_no_thread_of_gloo_to_abort_its_exit(tmp_path):
+    program = """
+import atexit, pathlib, train
+names = lambda: [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+atexit.register(lambda: print("threads:", *names()))
+train.EPOCHS = 1
+train.main()
+"""
+    ran = subprocess.run(
+        [PYTHON, "-B", "-c", program],
+        cwd=ROOT / "examples/digits-ddp",
+        env=os.environ
+        | {"DATA_DIR": str(Path(DATA).resolve()), "STOKER_CHECKPOINT_DIR": str(tmp_path)}
+        | {"RANK": "0", "WORLD_SIZE": "1", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+        | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    assert "threads: python" in ran.stdout and "gloo" not in ran.stdout
 
 
 def preempted_once(cluster, example, steps):

@@ -23,8 +23,8 @@ arguments = hf.TrainingArguments(
 trainer = hf.Trainer(Line(1, 1), arguments, train_dataset=points, callbacks=[StokerCallback()])
 trainer.train(resume_from_checkpoint=folder)
 trainer.evaluate(points)
-print("after training")
-torch.distributed.destroy_process_group()
+print("after training", flush=True)
+os._exit(0)  # The Trainer keeps Gloo's threads alive, which can abort an ordinary exit.
 """
 
 
