@@ -2,6 +2,7 @@
 #include "tests/libs/support.h"
 #include "workers/daemon/devices/offer.h"
 #include "workers/daemon/node/worker.h"
+#include "workers/daemon/share/restored.h"
 
 namespace stoker::worker {
 namespace {
@@ -56,6 +57,29 @@ TEST(WorkerFolder, OneOfFormat1IsTakenUpAndItsFilesAreStored) {
   ASSERT_EQ(share.stored_checkpoints_size(), 1);
   EXPECT_THAT(ReadFile(store / share.stored_checkpoints(0).key() / "rank-1"),
               IsOkWith("state of rank 1\n"));
+}
+
+TEST(WorkerFolder, OneOfFormat1SaysWhatItsShareResumedFrom) {
+  const TemporaryFolder scratch;
+  const Path directory = CopyOfFormat1(scratch);
+  v1::Assignment assignment;
+  ASSERT_TRUE(assignment.ParseFromString(
+      ReadFile(directory / "attempts/2-1-625696b3e27056dc/assignment.pb").value()));
+  const ShareFolder folder(directory, assignment);
+  for (const char* writer : {"format 1", "this release"}) {
+    SCOPED_TRACE(writer);
+    const absl::StatusOr<Restored> restored = Restored::Read(folder);
+    ASSERT_THAT(restored, IsOk());
+    EXPECT_EQ(restored->subfolder, "step-3");
+    ASSERT_EQ(restored->files.size(), 1);
+    const storage::StoredFile& file = restored->files[0];
+    EXPECT_EQ(file.key, "earlier/state");
+    EXPECT_EQ(file.part, 1);
+    EXPECT_EQ(file.entry.path(), "state");
+    EXPECT_EQ(file.entry.bytes(), 3);
+    EXPECT_EQ(file.entry.modify_time().nanos(), 678575995);
+    ASSERT_THAT(restored->Write(folder), IsOk());
+  }
 }
 
 TEST(WorkerFolder, ARebootVoidsWhatACommandHadNotYetStored) {

@@ -118,7 +118,8 @@ bool LocalShare::IsVoidedByReboot() const {
 
 absl::Status LocalShare::Launch() {
   const bool is_new = std::ranges::none_of(replicas_, &Replica::WasStarted);
-  // By an earlier run of the worker. Without it, files are merely stored once more.
+  // By an earlier run of the worker. Without it, every node stores every file again, even
+  // one that another node has deleted.
   const absl::StatusOr<Restored> restored = Restored::Read(folder_);
   if (!restored.ok()) Warn("{}", MessageOf(restored.status()));
   uploader_.NoteRestored(restored.value_or(Restored()));
