@@ -126,6 +126,10 @@ void TakeBatch(std::span<const Record>& rest, google::protobuf::RepeatedPtrField
 std::vector<v1::Job> DivideLongRecords(std::vector<v1::Job> jobs) {
   std::vector<v1::Job> records;
   for (v1::Job& job : jobs) {
+    if (job.ByteSizeLong() <= kBytesPerCall) {
+      records.push_back(std::move(job));
+      continue;
+    }
     google::protobuf::RepeatedPtrField<v1::Attempt> attempts;
     attempts.Swap(job.mutable_attempts());
     auto last = attempts.cend();
@@ -142,13 +146,15 @@ std::vector<v1::Job> DivideLongRecords(std::vector<v1::Job> jobs) {
 }
 
 absl::Status Restore(const BackupFlags& flags) {
-  ASSIGN_OR_RETURN(const Backup backup, ReadBackup(flags.file));
+  ASSIGN_OR_RETURN(Backup backup, ReadBackup(flags.file));
   ASSIGN_OR_RETURN(const Client client, Client::Open());
+  nlohmann::json result = Outline(backup, flags.file);
+  const int64_t job_count = std::ssize(backup.jobs);
   std::span<const v1::Token> tokens = backup.tokens;
   std::span<const v1::Secret> secrets = backup.secrets;
   std::span<const v1::Node> nodes = backup.nodes;
   std::span<const v1::Queue> queues = backup.queues;
-  const std::vector<v1::Job> job_records = DivideLongRecords(backup.jobs);
+  const std::vector<v1::Job> job_records = DivideLongRecords(std::move(backup.jobs));
   std::span<const v1::Job> jobs = job_records;
   // A row that exists is left as it is, so today's go first, before any attempt can end and make
   // it.
@@ -187,17 +193,15 @@ absl::Status Restore(const BackupFlags& flags) {
                "note: the tokens are back as they were at the backup; see `stoker token list`, and "
                "revoke again any that were revoked since\n");
   }
-  nlohmann::json result = Outline(backup, flags.file);
   result["restored_jobs"] = restored;
   fmt::print(
       "{}\n",
       flags.json
           ? result.dump()
-          : fmt::format(
-                "restored {} of {} from the backup of {}{}", WithCommas(restored),
-                Count(std::ssize(backup.jobs), "job"),
-                absl::FormatTime("%Y-%m-%d %H:%M:%S", backup.time, absl::LocalTimeZone()),
-                restored < std::ssize(backup.jobs) ? "; the cluster had records of the rest" : ""));
+          : fmt::format("restored {} of {} from the backup of {}{}", WithCommas(restored),
+                        Count(job_count, "job"),
+                        absl::FormatTime("%Y-%m-%d %H:%M:%S", backup.time, absl::LocalTimeZone()),
+                        restored < job_count ? "; the cluster had records of the rest" : ""));
   return absl::OkStatus();
 }
 
