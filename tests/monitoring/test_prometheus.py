@@ -50,7 +50,7 @@ class Monitored(ByHand):
         self.job = self.submit(job | {"env": {"STOKER_DEVICE": "cpu"}})
         self.until_step(self.job, 1)
         self.cli("preempt", self.job)
-        self.until(self.job, lambda status: any(c["attempt"] == 2 for c in status["checkpoints"]))
+        self.until_saved(self.job, attempt=2)
         self.until_state(self.job, "RUNNING")
         since = time.time()
         eventually(lambda: self.values(f"timestamp(up) > bool {since}") == [1, 1], "a scrape")

@@ -97,7 +97,9 @@ absl::StatusOr<Manifest> FromJson(const Json& json) {
       .schedule = json.at("schedule").get<Settings>(),
       .layout = LayoutFromJson(json.value("layout", Json::object()), json.value("replicas", 1)),
       .micro_batch_size = json.at("micro_batch_size"),
-      .precision = json.at("precision") == "bf16" ? plan::Element::kBF16 : plan::Element::kF32,
+      .precision = json.at("precision") == NameOfPrecision(plan::Element::kBF16)
+                       ? plan::Element::kBF16
+                       : plan::Element::kF32,
       .validation_pending = json.at("validation_pending")};
   ASSIGN_OR_RETURN(manifest.decoder, DecoderFromJson(json.at("model")));
   if (const auto base = json.find("base"); base != json.end()) {
