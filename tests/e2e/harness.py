@@ -304,7 +304,9 @@ class ByHand(Cluster):
             lines += ["appendonly yes", "appendfsync always", 'save ""']
         path = self.root / f"redis-{len(self.daemons)}.conf"
         path.write_text("\n".join([*lines, *settings]).replace("{port}", address.split(":")[1]))
-        return self.launch(program, [program, path], address, {})
+        daemon = self.launch(program, [program, path], address, {})
+        # A scheduler that came first would log an outage, which a test could take for its own.
+        return daemon.until_says("Ready to accept" if program == "redis-server" else "+monitor")
 
     def scheduler(self, **variables):
         defaults = {

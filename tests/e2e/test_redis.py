@@ -115,7 +115,6 @@ def test_the_primary_is_followed_when_it_is_demoted_frozen_and_killed(by_hand, k
 
     access = LOGIN | tls_variables(keys)
     access |= {"redis_sentinel_user": "asker", "redis_sentinel_password": "theirs"}
-    sentinel.until_says("+monitor")
     by_hand.scheduler(**access, redis_sentinels=sentinel.address).until_refuses("--redis-primary")
     # The first sentinel in the list is gone.
     access |= {"redis_sentinels": f"{loopback()},{sentinel.address}", "redis_primary": "jobs"}
@@ -200,7 +199,7 @@ def test_a_running_job_that_redis_and_the_scheduler_forgot_is_adopted(by_hand):
 
 
 def test_records_of_format_1_are_opened(by_hand):
-    redis = by_hand.redis().until_says("Ready to accept")
+    redis = by_hand.redis()
     assert "ERR" not in redis_cli(redis, input=(HERE / "format-1/redis.txt").read_text())
     store = by_hand.root / "store" / redis_cli(redis, "HGET", "stoker:cluster", "uid").strip()
     store.mkdir(parents=True)
