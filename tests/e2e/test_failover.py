@@ -178,7 +178,9 @@ def test_down_leaves_no_process_behind(idle, state):
     else:
         lost = idle.daemon("redis" if "Redis" in state else "worker-1")
         kill(lost["pid"])
-        shutil.rmtree(lost["directory"])
+        # It goes in one step, since the job's supervisor still writes there.
+        os.rename(lost["directory"], idle.folder / "lost")
+        shutil.rmtree(idle.folder / "lost")
     warned = "stay in the workers' folders" in idle.cli("down").stderr
     assert warned == ("Redis" in state)
     assert not any(map(is_alive, [job.pid, *pids]))
