@@ -216,6 +216,11 @@ def files_in(folder):
     return files
 
 
+def lose(folder):
+    """Deletes it in one step, since a job or its supervisor may still be writing there."""
+    shutil.rmtree(Path(folder).rename(f"{folder}.lost"))
+
+
 def leads(metrics_url):
     """Waits for ever on a frozen scheduler."""
     with suppress(OSError):

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import Gate, eventually, kill
+from harness import Gate, eventually, kill, lose
 
 FORMAT_1 = Path(__file__).parent / "format-1/backup.jsonl"
 
@@ -65,7 +65,7 @@ def test_a_stopped_cluster_comes_back_from_a_backup_or_begins_anew(idle):
         else:
             assert f"{idle.home}/cluster/worker-*" in hint
             idle.cli("down")
-            shutil.rmtree(idle.daemon("worker-1")["directory"])
+            lose(idle.daemon("worker-1")["directory"])
             assert idle.up().json("jobs", "--all") == []
 
 

@@ -1,14 +1,13 @@
 """Several schedulers, and a local cluster in every state that failures leave it in."""
 
 import os
-import shutil
 import signal
 from pathlib import Path
 
 import grpc
 import pytest
 import s3_server
-from harness import Gate, end_reasons, eventually, is_alive, kill, leads, loopback, train_job
+from harness import Gate, end_reasons, eventually, is_alive, kill, leads, loopback, lose, train_job
 from relay import Relay
 
 
@@ -135,7 +134,7 @@ def test_a_store_that_cannot_be_used_is_named_and_can_be_replaced(idle):
 
 def test_up_replaces_a_worker_whose_folder_was_destroyed(idle):
     job = Gate(idle.up())
-    shutil.rmtree(idle.daemon("worker-1")["directory"])
+    lose(idle.daemon("worker-1")["directory"])
     idle.up()
     assert not is_alive(job.pid)
     job.path.touch()
@@ -154,7 +153,7 @@ def test_a_job_whose_worker_is_destroyed_finishes_on_another_from_s3(idle, tmp_p
         worker = idle.daemon(replica["node"])
         for pid in (worker["pid"], supervisor, replica["pid"]):
             kill(pid)
-        shutil.rmtree(worker["directory"])
+        lose(worker["directory"])
         eventually(lambda: "down" in idle.cli("node", "list").stdout)
         idle.cli("node", "delete", worker["name"])
 
@@ -178,9 +177,7 @@ def test_down_leaves_no_process_behind(idle, state):
     else:
         lost = idle.daemon("redis" if "Redis" in state else "worker-1")
         kill(lost["pid"])
-        # It goes in one step, since the job's supervisor still writes there.
-        os.rename(lost["directory"], idle.folder / "lost")
-        shutil.rmtree(idle.folder / "lost")
+        lose(lost["directory"])
     warned = "stay in the workers' folders" in idle.cli("down").stderr
     assert warned == ("Redis" in state)
     assert not any(map(is_alive, [job.pid, *pids]))

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import threading
 import time
 import uuid
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import s3_server
-from harness import Cluster, end_reasons, eventually, fetch, kill, train_job
+from harness import Cluster, end_reasons, eventually, fetch, kill, lose, train_job
 from mock_server import MockServer, Reply, s3_error
 
 STEPS = 1500
@@ -82,7 +81,7 @@ def test_a_job_whose_worker_is_destroyed_finishes_on_another(tmp_path, minio):
         worker = cluster.daemon(replica["node"])
         for pid in [worker["pid"], field_of(replica["pid"], "PPid"), replica["pid"]]:
             kill(pid)
-        shutil.rmtree(worker["directory"])
+        lose(worker["directory"])
 
         status = cluster.wait(job)
         assert (end_reasons(status), status["retries_used"]) == (["NODE_LOST", "SUCCEEDED"], 0)
