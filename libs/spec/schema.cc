@@ -93,8 +93,13 @@ std::string HintForUnknownKey(const Descriptor& section, const std::string& key)
   const auto distance = [&](const std::string& other) { return EditDistance(typed, other); };
   const std::string nearest = *std::ranges::min_element(keys, {}, distance);
   const std::string elsewhere = FindElsewhere(*v1::JobSpec::descriptor(), typed);
+  const bool is_like_a_variable = key == absl::AsciiStrToUpper(key) && absl::ascii_isupper(key[0]);
+  if (distance(nearest) > 1 && is_like_a_variable && &section == v1::JobSpec::descriptor()) {
+    return fmt::format("did you mean the variable `env.{}`{}?", key,
+                       elsewhere.empty() ? "" : fmt::format(", or `{}`", elsewhere));
+  }
   if (distance(nearest) > 1 && !elsewhere.empty()) {
-    return fmt::format("did you mean `{}`? Check the indentation", elsewhere);
+    return fmt::format("did you mean `{}`? It belongs in another section", elsewhere);
   }
   if (distance(nearest) <= std::max<size_t>(2, nearest.size() / 3)) {
     return fmt::format("did you mean `{}`?", nearest);

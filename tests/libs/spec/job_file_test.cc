@@ -172,6 +172,9 @@ TEST(JobFile, AMistakeIsNamedWithItsPlace) {
       FailsWith("job.yaml:10: unknown field `train.batchsize`\nhint: did you mean `batch_size`?"));
   EXPECT_THAT(with("batch_size: 4"), FailsWith("did you mean `train.batch_size`?"));
   EXPECT_THAT(with("lr: 4"), FailsWith("did you mean `train.optimizer.learning_rate`?"));
+  EXPECT_THAT(with("LR: 4"), FailsWith("variable `env.LR`, or `train.optimizer.learning_rate`?"));
+  EXPECT_THAT(with("WARMUP: 4"), FailsWith("did you mean the variable `env.WARMUP`?"));
+  EXPECT_THAT(with("PRIORITY: 4"), FailsWith("did you mean `priority`?"));
   EXPECT_THAT(with("Priority: 4"), FailsWith("did you mean `priority`?"));
   EXPECT_THAT(with("  steps: 4"),
               FailsWith("job.yaml:10: `steps` is given twice\nhint: it is also at job.yaml:8"));
