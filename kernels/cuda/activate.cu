@@ -1,4 +1,5 @@
 #include "kernels/cuda/cuda_ops.h"
+#include "kernels/cuda/exponential.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
 
@@ -11,7 +12,7 @@ struct Tangent {
   float slope;
 };
 
-__device__ float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
+__device__ float Sigmoid(float x) { return FastInverse(1 + FastExp(-x)); }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and loses nothing in the negative tail.
 __device__ Tangent Gelu(float x) {

@@ -23,7 +23,7 @@ __global__ void SumShares(float* sums, const P* x, int64_t packs, bool squared) 
   }
   float sum = 0;
   for (int i = 0; i < P::kWidth; ++i) sum += own[i];
-  sum = ReduceBlock<Sum>(sum);
+  sum = ReduceWarps<Sum>(sum);
   if (threadIdx.x == 0) sums[blockIdx.x] = sum;
 }
 

@@ -1,5 +1,6 @@
 #include <cfloat>
 
+#include "kernels/cuda/batch.cuh"
 #include "kernels/cuda/cuda_ops.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
@@ -18,6 +19,13 @@ struct WarpSoftmaxes {
   float output[kWarps][kMaxHeadSize];
 };
 
+// A lane's channels of one position.
+template <typename T>
+struct CacheEntry {
+  T key[kChannelsOfLane];
+  T value[kChannelsOfLane];
+};
+
 // Copies the keys and values of each new token, which follow its queries.
 template <typename T>
 __global__ void StoreInCache(T* entries, const T* qkv, int64_t tokens, Heads heads) {
@@ -31,29 +39,38 @@ template <typename T>
 __global__ void AttendToCache(T* y, const T* cache, const T* qkv, int64_t first_position,
                               Heads heads) {
   const int64_t token = blockIdx.x / heads.query;
-  const int64_t positions = first_position + token + 1;
+  const int positions = first_position + token + 1;
   const T* queries = qkv + token * (heads.query + 2 * heads.key_value) * heads.size;
   const int head = blockIdx.x % heads.query;
   const int kv_head = head / (heads.query / heads.key_value);
-  const auto own_channel = [&](const T* vector, int i) {
-    const int channel = i * kLanes + Lane();
-    return channel < heads.size ? static_cast<float>(vector[channel]) : 0;
-  };
   float query[kChannelsOfLane];
 #pragma unroll
   for (int i = 0; i < kChannelsOfLane; ++i) {
-    query[i] = own_channel(queries + head * heads.size, i) * rsqrtf(heads.size);
+    const int channel = i * kLanes + Lane();
+    query[i] = channel < heads.size ? static_cast<float>(queries[head * heads.size + channel]) : 0;
+    query[i] *= rsqrtf(heads.size);
   }
 
   float own_max = -FLT_MAX;
   float own_sum = 0;
   float output[kChannelsOfLane] = {};
-  for (int64_t position = WarpInBlock(); position < positions; position += kWarps) {
+  const auto load = [&](int64_t position) {
     const T* key = cache + (position * 2 * heads.key_value + kv_head) * heads.size;
     const T* value = key + heads.key_value * heads.size;
+    CacheEntry<T> entry = {};
+#pragma unroll
+    for (int i = 0; i < kChannelsOfLane; ++i) {
+      if (const int channel = i * kLanes + Lane(); channel < heads.size) {
+        entry.key[i] = key[channel];
+        entry.value[i] = value[channel];
+      }
+    }
+    return entry;
+  };
+  ForEachLoaded<4>({WarpInBlock(), kWarps, positions}, load, [&](CacheEntry<T> entry, int) {
     float score = 0;
 #pragma unroll
-    for (int i = 0; i < kChannelsOfLane; ++i) score += query[i] * own_channel(key, i);
+    for (int i = 0; i < kChannelsOfLane; ++i) score += query[i] * static_cast<float>(entry.key[i]);
     score = ReduceLanes<Sum>(score);
     const float new_max = fmaxf(own_max, score);
     const float shrink = expf(own_max - new_max);
@@ -62,9 +79,9 @@ __global__ void AttendToCache(T* y, const T* cache, const T* qkv, int64_t first_
     own_sum = own_sum * shrink + weight;
 #pragma unroll
     for (int i = 0; i < kChannelsOfLane; ++i) {
-      output[i] = output[i] * shrink + weight * own_channel(value, i);
+      output[i] = output[i] * shrink + weight * static_cast<float>(entry.value[i]);
     }
-  }
+  });
 
   auto& warps = Shared<WarpSoftmaxes>();
   if (Lane() == 0) {

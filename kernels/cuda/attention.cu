@@ -62,8 +62,10 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<kChunks>)
 
 void CudaOps::Attention(Tensor y, Tensor log_sum_exp, ConstTensor qkv, ConstTensor positions,
                         Heads heads) {
-  if (AttendsFast({.y = y, .log_sum_exp = log_sum_exp, .qkv = qkv, .heads = heads}, positions))
+  if (AttendsFast({.y = y, .log_sum_exp = log_sum_exp, .qkv = qkv, .heads = heads}, positions) ||
+      AttendsOnTensorCores(y, log_sum_exp, qkv, positions, heads)) {
     return;
+  }
   const AttentionShape shape(qkv, positions, heads);
   WithChunks(qkv.dtype, heads, [&]<typename T, typename Chunks>(T, Chunks) {
     Launch(stream(), Attend<T, Chunks::value>,

@@ -104,7 +104,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<kChunks>)
 void CudaOps::AttentionBackward(Tensor d_qkv, Tensor scratch, ConstTensor dy, ConstTensor y,
                                 ConstTensor log_sum_exp, ConstTensor qkv, ConstTensor positions,
                                 Heads heads) {
-  if (AttendsFast({y, log_sum_exp, qkv, dy, d_qkv, heads}, positions)) return;
+  const AttentionCall call = {y, log_sum_exp, qkv, dy, d_qkv, heads};
+  if (AttendsFast(call, positions) || AttendsBackwardOnTensorCores(call, scratch, positions))
+    return;
   const AttentionShape shape(qkv, positions, heads);
   const int64_t tiles = shape.sequences * shape.tiles;
   WithChunks(qkv.dtype, heads, [&]<typename T, typename Chunks>(T, Chunks) {

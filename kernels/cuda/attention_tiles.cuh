@@ -2,10 +2,10 @@
 
 #include <type_traits>
 
+#include "kernels/cuda/attention_shape.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/reduce.cuh"
-#include "kernels/ops.h"
 
 // The two products that attention is made of, on tiles of 64 tokens. A head passes through shared
 // memory in chunks of 64 channels, so the same 34 KiB serve every head size on every GPU.
@@ -15,7 +15,6 @@
 
 namespace stoker::kernels::cuda {
 
-inline constexpr int kTile = 64;
 inline constexpr int kSide = 16;
 inline constexpr int kPatch = kTile / kSide;
 static_assert(kSide * kSide == kThreads);
@@ -50,104 +49,6 @@ struct Tile {
 struct Tiles {
   Tile left;
   Tile right;
-};
-
-// Up to a tile of tokens of one head, in device memory.
-template <typename T>
-struct HeadTile {
-  __device__ T& At(int token, int channel) const { return data[token * stride + channel]; }
-  __device__ bool Has(int token, int channel) const { return token < tokens && channel < size; }
-
-  T* data;
-  int64_t stride;
-  int tokens;
-  int size;
-};
-
-// The keys that one query sees: its own, and as many before it as its position in its record.
-struct SeenKeys {
-  // Counted from the start of a tile. The distance to a later key wraps around, and is too far.
-  __device__ bool Has(int key) const {
-    return static_cast<unsigned>(own - key) <= static_cast<unsigned>(position);
-  }
-
-  int own;
-  int position;
-};
-
-// The extents of one call, and where its heads lie.
-struct AttentionShape {
-  AttentionShape(ConstTensor qkv, ConstTensor all_positions, Heads all_heads)
-      : positions(all_positions.as<int32_t>()),
-        sequences(qkv.shape[0]),
-        length(qkv.shape[1]),
-        tiles(CeilDiv(length, kTile)),
-        heads(all_heads),
-        group(heads.query / heads.key_value),
-        scale(1 / sqrtf(heads.size)) {}
-
-  template <typename T>
-  __device__ HeadTile<T> Queries(T* qkv, int64_t sequence, int head, int tile) const {
-    return TileOf(qkv, heads.query + 2 * heads.key_value, sequence, head, tile);
-  }
-  template <typename T>
-  __device__ HeadTile<T> Keys(T* qkv, int64_t sequence, int kv_head, int tile) const {
-    return Queries(qkv, sequence, heads.query + kv_head, tile);
-  }
-  template <typename T>
-  __device__ HeadTile<T> Values(T* qkv, int64_t sequence, int kv_head, int tile) const {
-    return Keys(qkv, sequence, heads.key_value + kv_head, tile);
-  }
-  template <typename T>
-  __device__ HeadTile<T> Outputs(T* y, int64_t sequence, int head, int tile) const {
-    return TileOf(y, heads.query, sequence, head, tile);
-  }
-  // Where a tile's tokens start in a tensor [B, H, T].
-  __device__ int64_t StatsOffset(int64_t sequence, int head, int tile) const {
-    return (sequence * heads.query + head) * length + int64_t{tile} * kTile;
-  }
-
-  __device__ SeenKeys SeenBy(int64_t sequence, int tile, int query, int key_tile) const {
-    const int token = tile * kTile + query;
-    const bool is_packed = positions != nullptr && token < length;
-    return {token - key_tile * kTile, is_packed ? positions[sequence * length + token] : token};
-  }
-  // The first tile of keys that a tile of queries sees. Later queries see none before it. Wrong
-  // positions lead to no tile that is out of bounds.
-  __device__ int FirstSeenTile(int64_t sequence, int tile) const {
-    const SeenKeys seen = SeenBy(sequence, tile, 0, 0);
-    return seen.Has(0) ? 0 : (seen.own - seen.position) / kTile;
-  }
-
-  const int32_t* positions;
-  int64_t sequences;
-  int length;
-  int tiles;
-  Heads heads;
-  int group;  // Query heads for each key/value head.
-  float scale;
-
- private:
-  template <typename T>
-  __device__ HeadTile<T> TileOf(T* data, int count, int64_t sequence, int head, int tile) const {
-    const int64_t stride = int64_t{count} * heads.size;
-    const int first = tile * kTile;
-    return {data + (sequence * length + first) * stride + head * heads.size, stride,
-            min(length - first, kTile), heads.size};
-  }
-};
-
-// A block's task, in a grid of sequences × heads × tiles. Blocks start roughly in the order of
-// `turn`, so kernels give the tiles with the most work the first turns.
-struct Task {
-  __device__ Task(const AttentionShape& shape, int heads)
-      : sequence(blockIdx.x / heads % shape.sequences),
-        head(blockIdx.x % heads),
-        turn(blockIdx.x / heads / shape.sequences) {}
-
-  int sequence;
-  int head;
-  int turn;
 };
 
 // Pads with zeros.
@@ -207,7 +108,7 @@ __device__ __forceinline__ void AddWeighted(Patch (&sums)[kChunks], const Patch&
     LoadChunk(tiles.right, b, chunk);
     __syncthreads();  // The weights and the chunk are whole.
 #pragma unroll 1
-    for (int quad = 0; quad * kPatch < b.tokens; ++quad) {
+    for (int quad = 0; quad * kPatch < min(b.tokens, kTile); ++quad) {
       Patch of_b;
 #pragma unroll
       for (int k = 0; k < kPatch; ++k) {

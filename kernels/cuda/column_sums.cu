@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/batch.cuh"
 #include "kernels/cuda/cuda_ops.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
@@ -9,58 +10,58 @@ namespace {
 
 constexpr int64_t kMostSlices = 256;
 constexpr int64_t kFewestRowsInSlice = 64;
+// The slices' sums are few, so only strips as narrow as a sector of memory make enough blocks.
+constexpr int kFloatsOfSector = 8;
 
 template <typename P>
-struct WarpSums {
-  Floats<P> of_warp[kWarps][kLanes];
+struct ThreadSums {
+  Floats<P> of_thread[kThreads];
 };
 
-// Rows are dealt into slices, and a block sums a strip of one slice's columns into that slice's row
-// of `sums`. One slice alone is the whole sum, which is added to what is there.
-template <typename P>
-__global__ void SumSlices(Floats<P>* sums, const P* dy, const P* x, const float* stats,
-                          int64_t rows, int64_t packs, int slices) {
-  const int64_t slice = blockIdx.x % slices;
-  const int64_t p = int64_t{blockIdx.x} / slices * kLanes + Lane();
+// Rows are dealt into slices, and a block sums kStrip packs of one slice's rows into that slice's
+// row of `sums`. One slice alone is the whole sum, which is added to what is there.
+template <typename P, int kStrip>
+__global__ void SumSlices(Floats<P>* sums, const P* x, int rows, int64_t packs, int slices) {
+  constexpr int kRowsAtOnce = kThreads / kStrip;
+  const int64_t strips = CeilDiv(packs, kStrip);
+  const int slice = blockIdx.x / strips;
+  const int64_t p = blockIdx.x % strips * kStrip + threadIdx.x % kStrip;
+  const int first_row = slice * kRowsAtOnce + threadIdx.x / kStrip;
   Floats<P> sum = {};
-  for (int64_t row = slice * kWarps + WarpInBlock(); row < rows && p < packs;
-       row += slices * kWarps) {
-    Floats<P> term = Widen(dy[row * packs + p]);
-    if (x != nullptr) {
-      const Floats<P> input = Widen(x[row * packs + p]);
-      for (int i = 0; i < P::kWidth; ++i) {
-        term[i] *= (input[i] - stats[2 * row]) * stats[2 * row + 1];
-      }
-    }
-    sum = Plus(sum, term);
-  }
-  auto& shared = Shared<WarpSums<P>>();
-  shared.of_warp[WarpInBlock()][Lane()] = sum;
+  ForEachLoaded<8>(
+      {first_row, slices * kRowsAtOnce, p < packs ? rows : 0},
+      [=](int row) { return x[row * packs + p]; },
+      [&](P term, int) { sum = Plus(sum, Widen(term)); });
+  auto& shared = Shared<ThreadSums<P>>();
+  shared.of_thread[threadIdx.x] = sum;
   __syncthreads();
-  if (WarpInBlock() != 0 || p >= packs) return;
-  for (int warp = 1; warp < kWarps; ++warp) sum = Plus(sum, shared.of_warp[warp][Lane()]);
+  if (threadIdx.x >= kStrip || p >= packs) return;
+  for (int i = 1; i < kRowsAtOnce; ++i) sum = Plus(sum, shared.of_thread[i * kStrip + threadIdx.x]);
   sums[slice * packs + p] = slices == 1 ? Plus(sums[p], sum) : sum;
 }
 
-void LaunchSlices(Stream& stream, Tensor sums, int slices, ConstTensor dy, ConstTensor x,
-                  ConstTensor stats) {
-  WithPack(dy.dtype, dy.columns(), {sums.data, dy.data, x.data}, [&]<typename P>(P) {
-    const int64_t packs = dy.columns() / P::kWidth;
-    Launch(stream, SumSlices<P>, BlocksSharing<WarpSums<P>>(slices * CeilDiv(packs, kLanes)),
-           sums.as<Floats<P>>(), dy.as<P>(), x.as<P>(), stats.as<float>(), dy.rows(), packs,
-           slices);
-  });
+template <typename P, int kStrip>
+void LaunchSlices(Stream& stream, Tensor sums, int slices, ConstTensor x) {
+  const int64_t packs = x.columns() / P::kWidth;
+  Launch(stream, SumSlices<P, kStrip>,
+         BlocksSharing<ThreadSums<P>>(slices * CeilDiv(packs, kStrip)), sums.as<Floats<P>>(),
+         x.as<P>(), static_cast<int>(x.rows()), packs, slices);
 }
 
 }  // namespace
 
-void CudaOps::AddColumnSums(Tensor sums, ConstTensor dy, ConstTensor x, ConstTensor stats) {
-  const int slices =
-      std::min({kMostSlices, dy.rows() / kFewestRowsInSlice, Workspace::kBytes / sums.bytes()});
-  if (slices <= 1) return LaunchSlices(stream(), sums, 1, dy, x, stats);
-  const Tensor partial = {workspace(), DType::kF32, {slices, dy.columns()}};
-  LaunchSlices(stream(), partial, slices, dy, x, stats);
-  LaunchSlices(stream(), sums, 1, partial, {}, {});
+void CudaOps::AddColumnSums(Tensor sums, ConstTensor x) {
+  const int slices = std::clamp<int64_t>(
+      std::min(x.rows() / kFewestRowsInSlice, Workspace::kBytes / sums.bytes()), 1, kMostSlices);
+  const Tensor of_slices =
+      slices == 1 ? sums : Tensor{workspace(), DType::kF32, {slices, x.columns()}};
+  WithPack(x.dtype, x.columns(), {of_slices.data, x.data},
+           [&]<typename P>(P) { LaunchSlices<P, kLanes>(stream(), of_slices, slices, x); });
+  if (slices > 1) AddSumsOfSlices(sums, of_slices);
+}
+
+void CudaOps::AddSumsOfSlices(Tensor sums, ConstTensor of_slices) {
+  LaunchSlices<Pack<float, 1>, kFloatsOfSector>(stream(), sums, 1, of_slices);
 }
 
 }  // namespace stoker::kernels::cuda

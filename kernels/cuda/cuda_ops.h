@@ -91,11 +91,18 @@ class CudaOps final : public Ops {
              AdamWOptions options) override;
 
  private:
-  // sums[c] += Σₙ dy[n, c], each term times x̂[n, c] where a norm's x and stats are given.
-  void AddColumnSums(Tensor sums, ConstTensor dy, ConstTensor x = {}, ConstTensor stats = {});
+  // sums[c] += Σₙ x[n, c].
+  void AddColumnSums(Tensor sums, ConstTensor x);
+  // The same for a few hundred rows in fp32, which may lie in the workspace.
+  void AddSumsOfSlices(Tensor sums, ConstTensor of_slices);
   void Multiply(const Product& product);
   // Whether cuDNN has taken the call.
   bool AttendsFast(const AttentionCall& call, ConstTensor positions);
+  // Whether Stoker's kernels for tensor cores have.
+  bool AttendsOnTensorCores(Tensor y, Tensor log_sum_exp, ConstTensor qkv, ConstTensor positions,
+                            Heads heads);
+  bool AttendsBackwardOnTensorCores(const AttentionCall& call, Tensor scratch,
+                                    ConstTensor positions);
 
   Stream& stream() { return resources_.stream; }
   float* workspace() const { return static_cast<float*>(resources_.workspace.memory.get()); }

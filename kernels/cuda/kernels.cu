@@ -6,6 +6,7 @@
 #include "kernels/cuda/attend_cached.cu"
 #include "kernels/cuda/attention.cu"
 #include "kernels/cuda/attention_backward.cu"
+#include "kernels/cuda/attention_on_tensor_cores.cu"
 #include "kernels/cuda/column_sums.cu"
 #include "kernels/cuda/convert.cu"
 #include "kernels/cuda/dequantize.cu"

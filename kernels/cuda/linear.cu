@@ -8,7 +8,8 @@ namespace {
 template <typename P>
 __global__ void AddBias(P* y, const P* residual, const P* bias, int64_t all_packs, int64_t packs) {
   const int64_t i = ThreadInGrid();
-  if (i < all_packs) y[i] = Narrow<P>(Plus(WidenOptional(residual, i), Widen(bias[i % packs])));
+  if (i < all_packs)
+    y[i] = Narrow<P>(Plus(Widen(LoadOptional(residual, i)), Widen(bias[i % packs])));
 }
 
 }  // namespace

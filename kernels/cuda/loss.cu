@@ -3,25 +3,23 @@
 #include "kernels/cuda/cuda_ops.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
-#include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/softmax.cuh"
 
 namespace stoker::kernels::cuda {
 namespace {
 
+// As many as leave registers for two blocks, so that one computes while the other loads.
+constexpr int kHeldLogitPacks = 20;
+
 // A block takes a row of logits, writes its loss, and if asked replaces it with its gradient.
 // A row's last pack may reach past the vocabulary.
 template <typename P>
-__global__ void CrossEntropy(float* losses, P* all_logits, Stray* stray, const int32_t* targets,
-                             int vocabulary, int packs, const float* scale) {
+__global__ void __launch_bounds__(kThreads, 2)
+    CrossEntropy(float* losses, P* all_logits, Stray* stray, const int32_t* targets, int vocabulary,
+                 int packs, const float* scale) {
   const bool wants_gradient = scale != nullptr;
   const int64_t row = blockIdx.x;
   P* logits = all_logits + row * packs;
-  const auto load = [&](int p) {
-    Floats<P> values = Widen(logits[p]);
-    for (int i = 0; i < P::kWidth; ++i)
-      values[i] = p * P::kWidth + i < vocabulary ? values[i] : -INFINITY;
-    return values;
-  };
   const int target = targets[row];
   if (target < 0 || target >= vocabulary) {
     if (target != kNoTarget) *stray = Stray::kToken;
@@ -32,22 +30,25 @@ __global__ void CrossEntropy(float* losses, P* all_logits, Stray* stray, const i
     return;
   }
   // Read before the reductions' barriers, since another thread overwrites it after them.
-  const auto target_logit = static_cast<float>(logits[target / P::kWidth][target % P::kWidth]);
-
-  const auto [row_max, row_sum] = ReduceExponentials(packs, load);
-  if (threadIdx.x == 0) losses[row] = logf(row_sum) + (row_max - target_logit);
+  const float target_logit = LogitAt(logits, target);
+  // The thread that will read the padding makes it count for nothing.
+  if (const int last = packs - 1; static_cast<int>(threadIdx.x) == last % kThreads) {
+    Floats<P> values = Widen(logits[last]);
+    for (int i = 0; i < P::kWidth; ++i) {
+      if (last * P::kWidth + i >= vocabulary) values[i] = -INFINITY;
+    }
+    logits[last] = Narrow<P>(values);
+  }
+  const auto own =
+      Hold<kHeldLogitPacks, kLogitPacksAtOnce>(ShareOfRow(packs), [=](int p) { return logits[p]; });
+  Exponentials exponentials;
+  own.ForEach([&](P pack, int, int) { exponentials.Add(pack); });
+  exponentials = exponentials.OfBlock();
+  if (threadIdx.x == 0) losses[row] = logf(exponentials.sum) + (exponentials.max - target_logit);
   if (!wants_gradient) return;
 
-  const float inverse_sum = 1 / row_sum;
-  const float factor = *scale;
-  for (int p = threadIdx.x; p < packs; p += kThreads) {
-    Floats<P> values = load(p);
-    for (int i = 0; i < P::kWidth; ++i) {
-      const float wanted = p * P::kWidth + i == target ? 1 : 0;
-      values[i] = (expf(values[i] - row_max) * inverse_sum - wanted) * factor;
-    }
-    logits[p] = Narrow<P>(values);
-  }
+  const LogitGradient gradient(exponentials, target, *scale);
+  own.ForEach([&](P pack, int p, int) { logits[p] = gradient.Of(pack, p); });
 }
 
 }  // namespace

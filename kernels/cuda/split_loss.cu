@@ -3,7 +3,7 @@
 #include "kernels/cuda/cuda_ops.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pack.cuh"
-#include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/softmax.cuh"
 
 namespace stoker::kernels::cuda {
 namespace {
@@ -20,15 +20,16 @@ __global__ void Summarize(float* summary, Stray* stray, const P* all_logits, con
                           int packs) {
   const int64_t row = blockIdx.x;
   const P* logits = all_logits + row * packs;
-  const auto [row_max, row_sum] =
-      ReduceExponentials(packs, [&](int p) { return Widen(logits[p]); });
+  Exponentials own;
+  ForEachLoaded<kLogitPacksAtOnce>(
+      ShareOfRow(packs), [=](int p) { return logits[p]; }, [&](P pack, int) { own.Add(pack); });
+  const auto [row_max, row_sum] = own.OfBlock();
   if (threadIdx.x != 0) return;
   const int target = targets[row];
   const bool is_here = target >= 0 && target < packs * P::kWidth;
   if (!is_here && target != kNoTarget && target != kElsewhere) *stray = Stray::kToken;
   summary[2 * row] = row_max + logf(row_sum);
-  summary[2 * row + 1] =
-      is_here ? static_cast<float>(logits[target / P::kWidth][target % P::kWidth]) : 0;
+  summary[2 * row + 1] = is_here ? LogitAt(logits, target) : 0;
 }
 
 // So it does here, where each thread joins the few summaries for itself.
@@ -49,17 +50,11 @@ __global__ void JoinSummaries(float* losses, P* all_logits, const float* summari
   if (threadIdx.x == 0) losses[row] = target == kNoTarget ? 0 : max - target_logit + logf(sum);
   if (scale == nullptr) return;
 
-  const float log_sum_exp = max + logf(sum);
-  const float factor = target == kNoTarget ? 0 : *scale;
+  const LogitGradient gradient({max, sum}, target, target == kNoTarget ? 0 : *scale);
   P* logits = all_logits + row * packs;
-  for (int p = threadIdx.x; p < packs; p += kThreads) {
-    Floats<P> values = Widen(logits[p]);
-    for (int i = 0; i < P::kWidth; ++i) {
-      const float wanted = p * P::kWidth + i == target ? 1 : 0;
-      values[i] = (expf(values[i] - log_sum_exp) - wanted) * factor;
-    }
-    logits[p] = Narrow<P>(values);
-  }
+  ForEachLoaded<kLogitPacksAtOnce>(
+      ShareOfRow(packs), [=](int p) { return logits[p]; },
+      [&](P pack, int p) { logits[p] = gradient.Of(pack, p); });
 }
 
 }  // namespace

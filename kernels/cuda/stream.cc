@@ -19,6 +19,12 @@ const char* HintFor(cudaError_t error) {
     case cudaErrorDevicesUnavailable:
     case cudaErrorMemoryAllocation:
       return "\nhint: `nvidia-smi` shows what else is using the GPU";
+    case cudaErrorSystemNotReady:
+      return "\nhint: on a host with NVSwitch, start the service nvidia-fabricmanager";
+    case cudaErrorSystemDriverMismatch:
+    case cudaErrorCompatNotSupportedOnDevice:
+      return "\nhint: libcuda is not the loaded driver's; restart the host after an upgrade, and "
+             "take any CUDA compatibility folder out of LD_LIBRARY_PATH";
     default:
       return "";
   }

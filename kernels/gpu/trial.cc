@@ -59,8 +59,8 @@ Tensor Trial::Integers(Shape shape, int32_t first, int32_t last) {
   return Uploaded(DType::kI32, shape, values.data());
 }
 
-Tensor Trial::Positions(Shape shape) {
-  std::bernoulli_distribution starts_record(0.05);
+Tensor Trial::Positions(Shape shape, double share_of_starts) {
+  std::bernoulli_distribution starts_record(share_of_starts);
   std::vector<int32_t> values(shape.elements());
   for (int64_t n = 0; n < shape.elements(); ++n) {
     values[n] = n % shape[1] == 0 || starts_record(random_) ? 0 : values[n - 1] + 1;

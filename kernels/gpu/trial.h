@@ -30,7 +30,7 @@ class Trial {
   Tensor Fp32(Shape shape, float low = -1, float high = 1);
   Tensor Integers(Shape shape, int32_t first, int32_t last);
   // Of records with random lengths.
-  Tensor Positions(Shape shape);
+  Tensor Positions(Shape shape, double share_of_starts = 0.05);
   // Random values for that many elements.
   Quantized Codes(int64_t elements, int bits);
 

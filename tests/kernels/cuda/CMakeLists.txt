@@ -35,6 +35,8 @@ function(mutant_module name)
   file(CONFIGURE OUTPUT ${folder}/mutant.cc CONTENT "#include \"kernels/cuda/${arg_SOURCE}\"\n")
   emulated_module(${name} ${folder}/mutant.cc ${folder}/kernels/cuda/${arg_FILE})
   set_source_files_properties(${folder}/kernels/cuda/${arg_FILE} PROPERTIES HEADER_FILE_ONLY ON)
+  set_source_files_properties(${folder}/mutant.cc PROPERTIES
+    OBJECT_DEPENDS ${folder}/kernels/cuda/${arg_FILE})
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_include_directories(${name} BEFORE PRIVATE ${folder})
   target_link_options(${name} PRIVATE LINKER:--allow-multiple-definition)
@@ -45,8 +47,10 @@ mutant_module(cuda_without_barrier SOURCE attention.cu FILE attention_tiles.cuh
   OLD "__syncthreads... +// Nobody still reads the chunks." NEW "")
 mutant_module(cuda_transposed_tile SOURCE attention.cu FILE attention_tiles.cuh
   OLD "At.RowOf.i., ScoreColumnOf.j.." NEW "At(ScoreColumnOf(j), RowOf(i))")
-mutant_module(cuda_leaking_records SOURCE attention.cu FILE attention_tiles.cuh
+mutant_module(cuda_leaking_records SOURCE attention.cu FILE attention_shape.cuh
   OLD "positions != nullptr" NEW "false")
+mutant_module(cuda_unawaited_copies SOURCE attention_on_tensor_cores.cu FILE attention_fragments.cuh
+  OLD "AwaitCopies.." NEW "if (turn == turns - 1) AwaitCopies()")
 # The same shape read in the other order, so cuBLASLt has no size to object to.
 mutant_module(cuda_transposed_weight SOURCE linear.cu FILE linear.cu
   OLD "Transposed.weights.weight."
@@ -58,7 +62,7 @@ add_dependencies(cuda_kernels_test cuda_emulated)
 stoker_test(cuda_device SOURCES device_test.cc DEPS stoker::kernels)
 add_dependencies(cuda_device_test
   cuda_emulated cuda_without_barrier cuda_transposed_tile cuda_leaking_records
-  cuda_transposed_weight)
+  cuda_transposed_weight cuda_unawaited_copies)
 
 stoker_test(cuda_emulator SOURCES emulator_test.cc DEPS stoker::cuda_emulator)
 target_compile_options(cuda_emulator_test PRIVATE -O0)

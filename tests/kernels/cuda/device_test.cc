@@ -79,6 +79,7 @@ TEST_F(DeviceTest, RefusesKernelsThatDisagreeWithTheCpu) {
   for (const auto& [module, output] : {std::pair{"cuda_without_barrier", "Attention's y"},
                                        {"cuda_transposed_tile", "Attention's y"},
                                        {"cuda_leaking_records", "Attention's y"},
+                                       {"cuda_unawaited_copies", "Attention's y"},
                                        {"cuda_transposed_weight", "Linear's y"}}) {
     Set("STOKER_CUDA_MODULE", EmulatedModule(module));
     EXPECT_THAT(Opened(kAuto), AllOf(HasSubstr("Emulated GPU failed its self-check"),
@@ -117,6 +118,10 @@ TEST_F(DeviceTest, WithoutTheModuleAnAssignedGpuIsAnError) {
 TEST_F(DeviceTest, AGpuThatCannotBeUsedIsAnError) {
   Set("STOKER_EMULATED_GPU", "old-driver");
   EXPECT_THAT(Opened(kAuto), HasSubstr("hint: update the NVIDIA driver"));
+  Set("STOKER_EMULATED_GPU", "other-driver");
+  EXPECT_THAT(Opened(kAuto), HasSubstr("hint: libcuda is not the loaded driver's"));
+  Set("STOKER_EMULATED_GPU", "no-fabric");
+  EXPECT_THAT(Opened(kAuto), HasSubstr("nvidia-fabricmanager"));
   Set("STOKER_EMULATED_GPU", "70");
   EXPECT_THAT(Opened(kAuto), HasSubstr("compute capability 7.0, and Stoker needs 7.5"));
   Set("STOKER_CUDA_MODULE", cache_.path() / "absent.so");

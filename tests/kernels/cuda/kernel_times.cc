@@ -138,6 +138,12 @@ void TimeAttention(Trial& t, const Model& m) {
   Time(ops, "attention", Flops(flops), [&] { ops.Attention(y, log_sum_exp, qkv, {}, heads); });
   Time(ops, "attention backward", Flops(2 * flops),
        [&] { ops.AttentionBackward(d_qkv, scratch, dy, y, log_sum_exp, qkv, {}, heads); });
+  // Positions keep the work from cuDNN. Each sequence is one record, so the work is the same.
+  const Tensor positions = t.Positions({m.batch, m.length}, /*share_of_starts=*/0);
+  Time(ops, "on records", Flops(flops),
+       [&] { ops.Attention(y, log_sum_exp, qkv, positions, heads); });
+  Time(ops, "on records, backward", Flops(2 * flops),
+       [&] { ops.AttentionBackward(d_qkv, scratch, dy, y, log_sum_exp, qkv, positions, heads); });
 }
 
 void TimeProducts(Trial& t, const Model& m) {

@@ -13,15 +13,16 @@ TESTS = Path(os.environ.get("STOKER_BUILD_DIR", "build")).resolve() / "tests"
 @pytest.mark.parametrize(
     ("mutant", "operation"),
     [
-        ("cuda_without_barrier", "Attention"),
-        ("cuda_transposed_tile", "Attention"),
-        ("cuda_leaking_records", "Attention"),
-        ("cuda_transposed_weight", "Linear"),
+        ("cuda_without_barrier", "Attention/fp32"),
+        ("cuda_transposed_tile", "Attention/fp32"),
+        ("cuda_leaking_records", "Attention/fp32"),
+        ("cuda_transposed_weight", "Linear/fp32"),
+        ("cuda_unawaited_copies", "Attention/bf16"),
     ],
 )
 def test_the_suite_catches(mutant, operation, seed):
     result = subprocess.run(
-        [TESTS / "bin/cuda_kernels_test", f"--gtest_filter=*.{operation}/fp32:*.Rotate/fp32"],
+        [TESTS / "bin/cuda_kernels_test", f"--gtest_filter=*.{operation}:*.Rotate/fp32"],
         env={
             **os.environ,
             "STOKER_CUDA_MODULE": str(TESTS / f"lib/{mutant}.so"),
@@ -31,6 +32,6 @@ def test_the_suite_catches(mutant, operation, seed):
         text=True,
         check=False,
     )
-    assert f"[  FAILED  ] Cuda/OpsTest.{operation}/fp32" in result.stdout
+    assert f"[  FAILED  ] Cuda/OpsTest.{operation}" in result.stdout
     assert "not within" in result.stdout
     assert "[       OK ] Cuda/OpsTest.Rotate/fp32" in result.stdout

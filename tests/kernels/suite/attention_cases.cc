@@ -64,12 +64,16 @@ TEST_P(OpsTest, Attention) {
                                              {{2, 9, {2, 1, 4}}, 1},
                                              {{2, 150, {2, 1, 5}}, 20},
                                              {{1, 260, {1, 1, 3}}, 140},
+                                             {{2, 150, {2, 1, 8}}, 20},
+                                             {{1, 290, {1, 1, 8}}, 200},
+                                             {{1, 140, {2, 1, 72}}, 50},
                                              {{1, 70, {1, 1, 16}}, 30, true}},
                                             {{{2, 257, {4, 2, 64}}},
                                              {{1, 200, {3, 1, 128}}},
                                              {{3, 130, {2, 2, 80}}},
                                              {{1, 1025, {1, 1, 24}}},
-                                             {{3, 515, {4, 2, 24}}, 200}})) {
+                                             {{3, 515, {4, 2, 24}}, 200},
+                                             {{1, 1300, {2, 1, 128}}, 1200}})) {
     const Sequences s = c.sequences;
     SCOPED_TRACE(Describe(s) + ", records of up to " + std::to_string(c.longest_record));
     Operand& positions = Positions(s.batch, s.length, c.longest_record);

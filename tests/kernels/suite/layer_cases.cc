@@ -18,7 +18,8 @@ struct EmbedCase {
 TEST_P(OpsTest, Embed) {
   // The small vocabularies repeat tokens, and the large ones leave rows untouched.
   for (const EmbedCase c : Cases<EmbedCase>(
-           {{1, 1, 1, 1}, {3, 7, 13, 5}, {2, 37, 67, 301}, {5, 61, 8, 2}}, {{4, 259, 776, 1009}})) {
+           {{1, 1, 1, 1}, {3, 7, 13, 5}, {2, 37, 67, 301}, {5, 61, 8, 2}, {3, 2800, 2, 3}},
+           {{4, 259, 776, 1009}, {2, 40, 2056, 50}})) {
     for (const auto& [places, longest_record] :
          {std::pair<int64_t, int>{0, 0}, {c.length + 3, 0}, {c.length, 9}}) {
       SCOPED_TRACE(Message() << c.length << " tokens of " << c.channels << ", " << places
@@ -68,8 +69,8 @@ struct RowsCase {
 };
 
 TEST_P(OpsTest, Norm) {
-  for (const RowsCase c :
-       Cases<RowsCase>({{1, 1}, {3, 7}, {37, 33}, {5, 128}, {2, 1031}}, {{523, 264}, {9, 8200}})) {
+  for (const RowsCase c : Cases<RowsCase>({{1, 1}, {3, 7}, {37, 33}, {5, 128}, {7, 101}, {3, 1031}},
+                                          {{523, 264}, {9, 8200}, {75, 1600}})) {
     for (const NormKind kind : {NormKind::kLayer, NormKind::kRms}) {
       for (const Extras extras : kEveryExtra) {
         SCOPED_TRACE(Message() << c.rows << " rows of " << c.channels << ", "

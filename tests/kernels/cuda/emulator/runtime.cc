@@ -52,6 +52,8 @@ std::string Model() { return GetEnv("STOKER_EMULATED_GPU"); }
 cudaError_t Availability() {
   const std::string model = Model();
   if (model == "no-driver" || model == "old-driver") return cudaErrorInsufficientDriver;
+  if (model == "other-driver") return cudaErrorSystemDriverMismatch;
+  if (model == "no-fabric") return cudaErrorSystemNotReady;
   return model == "none" ? cudaErrorNoDevice : context.fault.load();
 }
 

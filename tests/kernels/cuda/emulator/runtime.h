@@ -11,8 +11,8 @@
 
 namespace stoker::emulator {
 
-// As 10 × major + minor. STOKER_EMULATED_GPU gives it (default 90), or is `none`, `no-driver` or
-// `old-driver`.
+// As 10 × major + minor. STOKER_EMULATED_GPU gives it (default 90), or is `none`, `no-driver`,
+// `old-driver`, `other-driver` or `no-fabric`.
 int Capability();
 
 // There are as many as CUDA_VISIBLE_DEVICES lists, or one. A process uses only one of them.

@@ -26,7 +26,6 @@ float4 dynamic_shared_memory[(stoker::emulator::kMostSharedBytes + kSharedGuardB
 namespace stoker::emulator {
 namespace {
 
-constexpr unsigned kLanes = 32;
 // Not a power of two, or the tops of all the stacks would compete for one set of the cache.
 constexpr size_t kStackBytes = (64 << 10) + 320;
 
@@ -80,10 +79,10 @@ class Scheduler {
     self.other_side = std::move(self.other_side).resume();
   }
 
-  // Gives `bits` to the warp, and returns what each lane gave.
-  const std::array<uint32_t, kLanes>& Exchange(unsigned mask, uint32_t bits, int line) {
+  // Gives `words` to the warp, and returns what each lane gave.
+  const std::array<Registers, kLanes>& Exchange(unsigned mask, const Registers& words, int line) {
     if (mask != ~0U || lanes_ != kLanes) partial_exchange_ = true;
-    given_[lane_] = bits;
+    given_[lane_] = words;
     Pause({Stop::kWarpExchange, line});
     return received_;
   }
@@ -171,8 +170,8 @@ class Scheduler {
   unsigned lane_ = 0;
   unsigned lanes_ = 0;
   bool partial_exchange_ = false;
-  std::array<uint32_t, kLanes> given_ = {};
-  std::array<uint32_t, kLanes> received_ = {};
+  std::array<Registers, kLanes> given_ = {};
+  std::array<Registers, kLanes> received_ = {};
 };
 
 Scheduler& scheduler = *new Scheduler;
@@ -183,6 +182,10 @@ absl::Status RunGrid(const cudaLaunchConfig_t& config, const std::function<void(
   return scheduler.RunGrid(config, thread);
 }
 
+const std::array<Registers, kLanes>& ExchangeInWarp(const Registers& own, int line) {
+  return scheduler.Exchange(~0U, own, line);
+}
+
 }  // namespace stoker::emulator
 
 using stoker::emulator::kLanes;
@@ -191,13 +194,13 @@ using stoker::emulator::scheduler;
 void __syncthreads(int line) { scheduler.Pause({stoker::emulator::Stop::kBarrier, line}); }
 
 float __shfl_xor_sync(unsigned mask, float value, int lane_mask, int line) {
-  const auto& lanes = scheduler.Exchange(mask, std::bit_cast<uint32_t>(value), line);
-  return std::bit_cast<float>(lanes.at(scheduler.lane() ^ lane_mask));
+  const auto& lanes = scheduler.Exchange(mask, {std::bit_cast<uint32_t>(value)}, line);
+  return std::bit_cast<float>(lanes.at(scheduler.lane() ^ lane_mask)[0]);
 }
 
 unsigned __ballot_sync(unsigned mask, int predicate, int line) {
-  const auto& lanes = scheduler.Exchange(mask, predicate != 0, line);
+  const auto& lanes = scheduler.Exchange(mask, {predicate != 0 ? 1U : 0U}, line);
   unsigned votes = 0;
-  for (unsigned lane = 0; lane < kLanes; ++lane) votes |= lanes[lane] << lane;
+  for (unsigned lane = 0; lane < kLanes; ++lane) votes |= lanes[lane][0] << lane;
   return votes;
 }

@@ -2,6 +2,8 @@
 
 #include <cuda_runtime.h>
 
+#include <array>
+#include <cstdint>
 #include <functional>
 
 #include "absl/status/status.h"
@@ -14,5 +16,11 @@ inline constexpr size_t kMostSharedBytes = 48 << 10;
 // order drawn from STOKER_EMULATOR_SEED, and each warp as far ahead of the others as barriers let
 // it. Shared memory starts as NaN. An error says which rule of the GPU the kernel broke.
 absl::Status RunGrid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+
+inline constexpr unsigned kLanes = 32;
+using Registers = std::array<uint32_t, 8>;
+
+// In a kernel: waits for all the warp's lanes to get to `line`, and returns what each gave.
+const std::array<Registers, kLanes>& ExchangeInWarp(const Registers& own, int line);
 
 }  // namespace stoker::emulator

@@ -18,3 +18,10 @@ class __nv_bfloat16 {
  private:
   uint16_t bits_;
 };
+
+struct __nv_bfloat162 {
+  __nv_bfloat16 x, y;
+};
+inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y) {
+  return {__nv_bfloat16(x), __nv_bfloat16(y)};
+}

@@ -4,7 +4,9 @@
 // here fails to compile, so nothing can go unchecked.
 
 #include <math.h>  // Device code calls ::expf and the like.
+#include <string.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -34,7 +36,10 @@ void __syncthreads(int line = __builtin_LINE());
 float __shfl_xor_sync(unsigned mask, float value, int lane_mask, int line = __builtin_LINE());
 unsigned __ballot_sync(unsigned mask, int predicate, int line = __builtin_LINE());
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline int min(int a, int b) { return a < b ? a : b; }
+inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 
 // Host code.
@@ -55,6 +60,9 @@ enum cudaError_t {
   cudaErrorNotReady = 600,
   cudaErrorIllegalAddress = 700,
   cudaErrorLaunchFailure = 719,
+  cudaErrorSystemNotReady = 802,
+  cudaErrorSystemDriverMismatch = 803,
+  cudaErrorCompatNotSupportedOnDevice = 804,
   cudaErrorStreamCaptureUnsupported = 900,
   cudaErrorStreamCaptureInvalidated = 901,
 };
