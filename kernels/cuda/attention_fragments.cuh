@@ -1,7 +1,5 @@
 #pragma once
 
-#include <type_traits>
-
 #include "kernels/cuda/attention_shape.cuh"
 #include "kernels/cuda/exponential.cuh"
 #include "kernels/cuda/instructions.cuh"
@@ -144,8 +142,8 @@ class OwnQueries {
     for (int half = 0; half < 2; ++half) {
       first_seen_[half] = shape.FirstSeenBy(task.sequence, Token(half));
     }
-    seen_by_any_ = shape.FirstSeenBy(task.sequence, first);
-    seen_by_all_ = shape.FirstSeenBy(task.sequence, min(first + kStep, shape.length) - 1);
+    first_of_any_ = shape.FirstSeenBy(task.sequence, first);
+    first_of_all_ = shape.FirstSeenBy(task.sequence, min(first + kStep, shape.length) - 1);
     end_ = first < shape.length ? first + kStep : 0;
   }
 
@@ -153,7 +151,7 @@ class OwnQueries {
 
   // Of the scores against the 16 keys from `key`, those that are not seen become -∞.
   __device__ __forceinline__ void Mask(Sums& scores, int key) const {
-    if (key >= seen_by_all_ && key < first) return;
+    if (key >= first_of_all_ && key < first) return;
     for (int i = 0; i < Sums::kWidth; ++i) {
       const int column = key + FragmentColumn(i);
       if (column < first_seen_[HalfOf(i)] || column > Token(HalfOf(i))) scores[i] = -INFINITY;
@@ -180,7 +178,7 @@ class OwnQueries {
 #pragma unroll
           for (int place = 0; place < kTokens; place += kRun) {
             const int key = start + turn * kTokens + place;
-            if (key < end_ && key + kRun > seen_by_any_) use(stage, place, key);
+            if (key < end_ && key + kRun > first_of_any_) use(stage, place, key);
           }
         });
   }
@@ -190,23 +188,9 @@ class OwnQueries {
 
  private:
   int first_seen_[2];
-  int seen_by_any_;
-  int seen_by_all_;
-  int end_;
+  int first_of_any_;  // The first key that any of the queries sees.
+  int first_of_all_;  // And that all do.
+  int end_;           // Of the keys that they see; 0 for a warp that is past the sequence.
 };
-
-// Calls `function` with enough steps to hold a head, and says whether tensor cores can take the
-// call.
-template <typename Function>
-bool WithSteps(DType dtype, Heads heads, std::initializer_list<const void*> operands,
-               Function function) {
-  if (dtype != DType::kBF16 || heads.size > 8 * kStep ||
-      !AdmitPacks<BFloat16>(heads.size, operands)) {
-    return false;
-  }
-  heads.size <= 4 * kStep ? function(std::integral_constant<int, 4>())
-                          : function(std::integral_constant<int, 8>());
-  return true;
-}
 
 }  // namespace stoker::kernels::cuda

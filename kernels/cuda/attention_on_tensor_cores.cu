@@ -2,6 +2,7 @@
 // in bf16 that cuDNN does not take. Exponents are in base 2 here.
 
 #include <cfloat>
+#include <type_traits>
 
 #include "kernels/cuda/attention_fragments.cuh"
 #include "kernels/cuda/cuda_ops.h"
@@ -122,7 +123,7 @@ __global__ void __launch_bounds__(kThreads, kResidentQueryBlocks<kSteps>)
            {shape.scale, shape.scale});
 }
 
-// Past the sequence's end it is all zeros, which add nothing to any gradient.
+// Past the sequence's end it is all zeros, so each query there is a record that sees no real key.
 template <int kSteps>
 struct QueryStage {
   static constexpr int kTokens = Stretch<kSteps>::kTokens;
@@ -219,6 +220,27 @@ __global__ void __launch_bounds__(kThreads, 1)
   StoreOwn(shape.Keys(d_qkv, task.sequence, task.head, 0), first_key, d_keys,
            {shape.scale, shape.scale});
   StoreOwn(shape.Values(d_qkv, task.sequence, task.head, 0), first_key, d_values, {1, 1});
+}
+
+// A GPU that has bf16 may be running what was compiled for one that has none.
+bool HasTheirInstructions() {
+  cudaFuncAttributes kernel = {};
+  return cudaFuncGetAttributes(&kernel, AttendInFragments<4>) == cudaSuccess &&
+         kernel.ptxVersion >= 80;
+}
+
+// Calls `function` with enough steps to hold a head, and says whether tensor cores can take the
+// call.
+template <typename Function>
+bool WithSteps(DType dtype, Heads heads, std::initializer_list<const void*> operands,
+               Function function) {
+  if (dtype != DType::kBF16 || heads.size > 8 * kStep ||
+      !AdmitPacks<BFloat16>(heads.size, operands) || !HasTheirInstructions()) {
+    return false;
+  }
+  heads.size <= 4 * kStep ? function(std::integral_constant<int, 4>())
+                          : function(std::integral_constant<int, 8>());
+  return true;
 }
 
 }  // namespace

@@ -10,8 +10,7 @@ namespace {
 
 using Levels = Pack<float, kNormalFloats.size()>;
 
-// A pack lies within one half of a block.
-
+// The codes of a pack, which lies within one half of a quantized block.
 template <typename P>
 using Bytes = Pack<int8_t, P::kWidth>;
 
@@ -36,10 +35,10 @@ __global__ void ScaleLevels(P* y, const Bytes<P>* codes, const float* scales, in
     Bytes<P> pairs;
     float scale;
   };
-  constexpr int kOfBlock = kExpandedPacks * kThreads;
+  constexpr int kPacksAtOnce = kExpandedPacks * kThreads;
   constexpr int kHalf = kQuantizedBlock / 2 / P::kWidth;
-  const int64_t first = int64_t{blockIdx.x} * kOfBlock;
-  const int count = packs - first < kOfBlock ? packs - first : kOfBlock;
+  const int64_t first = int64_t{blockIdx.x} * kPacksAtOnce;
+  const int count = packs - first < kPacksAtOnce ? packs - first : kPacksAtOnce;
   const Batch<kExpandedPacks, Coded> own(
       {static_cast<int>(threadIdx.x), kThreads, count}, [=](int p) {
         const int64_t block = (first + p) / (2 * kHalf);

@@ -58,6 +58,7 @@ __device__ int ListOwned(unsigned owned) {
   const int count = __popc(owned);
   int place = 0;
   int in_warp = 0;
+  // The sums of the earlier lanes' counts and of all, a binary digit at a time.
   for (int weight = 1; weight <= kRowsOfThread; weight *= 2) {
     const unsigned lanes = __ballot_sync(kAllLanes, count & weight);
     place += weight * __popc(lanes & ((1U << Lane()) - 1));

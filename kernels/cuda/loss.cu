@@ -60,7 +60,8 @@ void CudaOps::Loss(Tensor losses, Tensor dx, Tensor d_head, Tensor scratch, Cons
   // Rows that start on 16 bytes admit cuBLASLt's fastest kernels, and wide accesses here.
   const int64_t pack = kWidestAccess / SizeOf(scratch.dtype);
   const int64_t padded = CeilDiv(vocabulary, pack) * pack;
-  const int64_t stride = padded <= scratch.elements() ? padded : vocabulary;
+  const bool can_pad = padded <= scratch.elements() && AdmitPacks<float>(0, {scratch.data});
+  const int64_t stride = can_pad ? padded : vocabulary;
   const int64_t at_once = CeilDiv(x.rows(), CeilDiv(x.rows(), scratch.elements() / stride));
   const float* const wanted_scale = dx.present() || d_head.present() ? scale.as<float>() : nullptr;
   for (int64_t first = 0; first < x.rows(); first += at_once) {

@@ -142,7 +142,8 @@ __global__ void __launch_bounds__(kThreads, 2)
       if (slot < kHeldPacks) {
         held[slot] = Plus(held[slot], term);
       } else if (sums != nullptr) {
-        sums[own_sums + p] = row < gridDim.x ? term : Plus(sums[own_sums + p], term);
+        const bool is_first_row = row == blockIdx.x;
+        sums[own_sums + p] = is_first_row ? term : Plus(sums[own_sums + p], term);
       }
     };
 

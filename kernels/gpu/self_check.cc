@@ -28,7 +28,8 @@ struct Sizes {
 };
 
 // Kernels differ by whether rows are aligned, and by the size of a head.
-constexpr std::array<Sizes, 3> kSizes = {{{2, 72, 64, 96, {2, 1, 64}, 8, true},
+constexpr std::array<Sizes, 4> kSizes = {{{2, 72, 64, 96, {2, 1, 64}, 8, true},
+                                          {1, 136, 8, 16, {1, 1, 72}, 8, true},
                                           {1, 19, 37, 301, {2, 2, 70}, 3, false},
                                           {1, 8, 272, 16, {1, 1, kMaxHeadSize}, 32, false}}};
 

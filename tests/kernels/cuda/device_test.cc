@@ -29,6 +29,7 @@ class DeviceTest : public testing::Test {
     Set("XDG_CACHE_HOME", cache_.path());
     Set("STOKER_CUDA_MODULE", EmulatedModule());
     unsetenv("STOKER_EMULATED_GPU");
+    unsetenv("STOKER_EMULATED_BUILD");
     unsetenv("CUDA_VISIBLE_DEVICES");
   }
 
@@ -86,6 +87,13 @@ TEST_F(DeviceTest, RefusesKernelsThatDisagreeWithTheCpu) {
                                      HasSubstr(output), HasSubstr("hint: STOKER_DEVICE=cpu")));
   }
   EXPECT_THAT(Records(), testing::IsEmpty());
+}
+
+// Were the broken kernels for tensor cores used, the self-check would refuse the GPU.
+TEST_F(DeviceTest, ABuildForOlderGpusKeepsOffTheTensorCores) {
+  Set("STOKER_CUDA_MODULE", EmulatedModule("cuda_unawaited_copies"));
+  Set("STOKER_EMULATED_BUILD", "75");
+  EXPECT_EQ(Opened(kCuda), "GPU with bf16");
 }
 
 TEST_F(DeviceTest, TakesTheCpuOnlyWhereNoGpuIsAskedForOrAssigned) {

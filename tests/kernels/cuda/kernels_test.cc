@@ -147,6 +147,16 @@ TEST_F(CudaTest, TakesOperandsAtAnyAlignment) {
   }
 }
 
+TEST_F(CudaTest, TheLossCountsNoPaddingAtAnyAlignment) {
+  constexpr int64_t kVocabulary = 5;
+  for (const int64_t shift : {0, 1}) {
+    const Tensor losses = Zeros(kF32, {2});
+    ops_->Loss(losses, {}, {}, Zeros(kF32, {16}).View({2, kVocabulary}, shift), Zeros(kF32, {2, 4}),
+               Zeros(kF32, {kVocabulary, 4}), Zeros(kI32, {2}), {});
+    EXPECT_THAT(Read(losses), testing::Each(testing::FloatNear(std::log(kVocabulary), 1e-5)));
+  }
+}
+
 TEST_F(CudaTest, ReplaysARoutineWithoutCallingIt) {
   ops_->TakeShortcuts({kF32, /*deterministic=*/true});
   const Tensor one = Holding<float>(kF32, {1, 1}, {1});

@@ -140,6 +140,11 @@ Words WordsFor(cudaError_t error) {
 
 int Capability() { return Model().empty() ? 90 : std::stoi(Model()); }
 
+int CompiledFor() {
+  const std::string build = GetEnv("STOKER_EMULATED_BUILD");
+  return build.empty() ? 90 : std::stoi(build);
+}
+
 int CurrentDevice() { return context.current_device; }
 
 Heap& DeviceMemory() { return context.device; }

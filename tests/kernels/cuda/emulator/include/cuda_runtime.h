@@ -89,6 +89,9 @@ struct cudaDeviceProp {
   int major;
   int minor;
 };
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
 struct cudaLaunchConfig_t {
   dim3 gridDim;
   dim3 blockDim;
@@ -135,6 +138,10 @@ namespace stoker::emulator {
 cudaError_t Launch(const cudaLaunchConfig_t& config, const std::vector<const void*>& pointers,
                    std::function<void()> thread);
 
+// The compute capability that the kernels pass for being compiled for: STOKER_EMULATED_BUILD,
+// or 90.
+int CompiledFor();
+
 template <typename T>
 const void* PointerIn(const T& argument) {
   if constexpr (std::is_pointer_v<T>) return argument;
@@ -153,4 +160,10 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
     return stoker::emulator::Launch(*config, {stoker::emulator::PointerIn(copies)...},
                                     [=] { kernel(copies...); });
   }(arguments...);
+}
+
+template <typename Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel* /*kernel*/) {
+  attributes->ptxVersion = stoker::emulator::CompiledFor();
+  return cudaSuccess;
 }
