@@ -82,7 +82,8 @@ class ControlPlane:
         (folder / "kubeconfig").write_text(yaml.dump(config))
         (folder / "kubeconfig").chmod(0o600)
         flags = [f"--kubeconfig={folder}/kubeconfig", "--leader-elect=false", "--secure-port=0"]
-        self._launch("kube-scheduler", *flags)
+        # It can miss that a pod's claim was bound, and would then try again only in five minutes.
+        self._launch("kube-scheduler", *flags, "--pod-max-in-unschedulable-pods-duration=1s")
         self._launch(
             "kube-controller-manager",
             *flags,
