@@ -43,6 +43,19 @@ def is_alive(pid):
         return False
 
 
+def freeze(pid):
+    """A signal is only queued, and a thread may still answer a call before SIGSTOP reaches it."""
+
+    def is_frozen():
+        with suppress(FileNotFoundError, ProcessLookupError):  # A thread has just ended.
+            stats = [task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/stat")]
+            return all(stat.rpartition(") ")[2][0] in "TZ" for stat in stats)
+        return False
+
+    os.kill(pid, signal.SIGSTOP)
+    eventually(is_frozen, f"process {pid} to stop", pause=0.001)
+
+
 def kill(pid, how=signal.SIGKILL):
     os.kill(pid, how)
     eventually(lambda: not is_alive(pid), f"process {pid} to exit")

@@ -7,7 +7,18 @@ from pathlib import Path
 import grpc
 import pytest
 import s3_server
-from harness import Gate, end_reasons, eventually, is_alive, kill, leads, loopback, lose, train_job
+from harness import (
+    Gate,
+    end_reasons,
+    eventually,
+    freeze,
+    is_alive,
+    kill,
+    leads,
+    loopback,
+    lose,
+    train_job,
+)
 from relay import Relay
 
 
@@ -37,7 +48,7 @@ def test_an_old_leader_that_wakes_commits_nothing_and_stands_by(idle):
     old, new = schedulers(idle)
     with grpc.insecure_channel(old["address"], [("grpc.enable_http_proxy", 0)]) as channel:
         grpc.channel_ready_future(channel).result()
-        os.kill(old["pid"], signal.SIGSTOP)
+        freeze(old["pid"])
         cancel = channel.unary_unary("/stoker.v1.JobService/CancelJob").future(
             bytes([8, job.id]), metadata=[("authorization", f"Bearer {idle.info['token']}")]
         )
@@ -66,7 +77,7 @@ def test_a_leader_that_is_cut_off_from_redis_is_left_although_it_answers(by_hand
 
 def test_a_scheduler_that_is_only_slow_is_not_left(idle):
     job = Gate(idle.up())
-    os.kill(scheduler := idle.daemon("scheduler")["pid"], signal.SIGSTOP)
+    freeze(scheduler := idle.daemon("scheduler")["pid"])
     with idle.start("status", job.id) as status:
         idle.cli("wait", job.id, "--timeout", "4s", code=124)  # Longer than the lease.
         os.kill(scheduler, signal.SIGCONT)
@@ -173,7 +184,7 @@ def test_down_leaves_no_process_behind(idle, state):
     pids = [process["pid"] for process in idle.info["processes"]]
     if state == "frozen":
         for pid in pids:
-            os.kill(pid, signal.SIGSTOP)
+            freeze(pid)
     else:
         lost = idle.daemon("redis" if "Redis" in state else "worker-1")
         kill(lost["pid"])

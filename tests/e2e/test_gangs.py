@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from harness import PYTHON, Cluster, end_reasons, eventually, is_alive, kill, train_job
+from harness import PYTHON, Cluster, end_reasons, eventually, freeze, is_alive, kill, train_job
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ dist.destroy_process_group()
 
 
 def test_no_rank_starts_until_every_node_is_ready(nodes):
-    os.kill(slow := nodes.daemon("worker-3")["pid"], signal.SIGSTOP)
+    freeze(slow := nodes.daemon("worker-3")["pid"])
     try:
         job = nodes.submit(gang(3, ["true"], gpus=2))
         folders = nodes.home / "cluster"

@@ -1,12 +1,10 @@
 """Trouble on a worker's own disk, and a record that is older than the store."""
 
-import os
 import shutil
-import signal
 import subprocess
 
 import pytest
-from harness import BIN, WORKER_TOKEN, end_reasons, eventually, loopback, train_job
+from harness import BIN, WORKER_TOKEN, end_reasons, eventually, freeze, loopback, train_job
 
 
 @pytest.fixture
@@ -63,7 +61,7 @@ def test_s6_a_record_older_than_its_checkpoints_resumes_from_the_store(started):
     started.worker().until_says("connected to")
     job = started.submit(train_job(10**6, checkpoint={"every": "50 steps", "keep": 1}))
     started.until(job, lambda status: status["checkpoints"])
-    os.kill(started.pid(job), signal.SIGSTOP)
+    freeze(started.pid(job))
     files, old = started.ledger.folder / "appendonlydir", started.root / "old"
     shutil.copytree(files, old)
 

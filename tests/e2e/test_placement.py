@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 from fake_gpus import FakeGpus
-from harness import ByHand, Gate, end_reasons, train_job
+from harness import ByHand, Gate, end_reasons, freeze, train_job
 
 DECLARED = {
     "declare_gpus": 2,
@@ -141,7 +141,7 @@ def test_an_elastic_train_job_shrinks_for_a_higher_priority_and_grows_back(clust
     trains_in(1)
     urgent = Gate(cluster, "--gpus=1", "--priority=1")
     [only] = trains_in(2)["attempts"][1]["replicas"]
-    os.kill(only["pid"], signal.SIGSTOP)  # Rounding errors would grow over thousands of steps.
+    freeze(only["pid"])  # Rounding errors would grow over thousands of steps.
     assert "1 now, of 1 to 2" in cluster.cli("status", job).stdout
     urgent.pass_unbroken()
     cluster.until(job, lambda s: s["state"] != "JOB_STATE_RUNNING" or len(s["attempts"]) > 2)

@@ -1,10 +1,9 @@
 """/healthz, /readyz and /targets."""
 
 import json
-import signal
 import urllib.error
 
-from harness import eventually, fetch, leads, loopback
+from harness import eventually, fetch, freeze, leads, loopback
 
 
 def status_of(address, page):
@@ -32,7 +31,7 @@ def test_probes_follow_redis_and_the_scheduler_and_the_leader_lists_the_workers(
     ]
     assert json.loads(fetch(f"http://{second}/targets")) == []
 
-    redis.signal(signal.SIGSTOP)
+    freeze(redis.process.pid)
     for daemon in first, second, worker:
         eventually(lambda at=daemon: status_of(at, "readyz") == 503, f"{daemon} not to be ready")
         assert status_of(daemon, "healthz") == 200

@@ -8,7 +8,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from harness import Cluster, end_reasons, eventually, has_room_for_copies, is_alive, kill, train_job
+from harness import (
+    Cluster,
+    end_reasons,
+    eventually,
+    freeze,
+    has_room_for_copies,
+    is_alive,
+    kill,
+    train_job,
+)
 
 STEPS = 1500
 JOB = train_job(STEPS, checkpoint={"every": "50 steps"})
@@ -108,7 +117,7 @@ def test_a_power_cut(idle, unbroken):
 
 def test_no_daemons_restart_disturbs_it(idle, unbroken):
     job = started(idle.up())
-    os.kill(trainer := idle.pid(job), signal.SIGSTOP)  # So that it outlasts all three.
+    freeze(trainer := idle.pid(job))  # So that it outlasts all three.
     for name in ("scheduler", "worker-1", "redis"):
         kill(idle.daemon(name)["pid"])
         idle.up()

@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 
-from harness import eventually, kill
+from harness import eventually, freeze, kill
 
 
 def sleeper(cluster, *flags):
@@ -88,7 +88,7 @@ def test_a_killed_scheduler_recovers_everything(idle):
 
 def test_nothing_is_acknowledged_while_redis_is_away_and_nothing_is_doubled(idle):
     idle.up()
-    os.kill(redis := idle.daemon("redis")["pid"], signal.SIGSTOP)
+    freeze(redis := idle.daemon("redis")["pid"])
     with idle.start("submit", "--hold", "--", "true") as submit:
         kill(redis)
         assert "trying again for" in submit.stderr.readline() + submit.stderr.readline()

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import pytest
 from fake_gpus import FakeGpus
-from harness import ByHand, eventually
+from harness import ByHand, eventually, freeze
 
 GPUS = 40
 NAME = '模型 "a" $(b) ../c'
@@ -166,7 +166,7 @@ def test_it_rides_out_the_schedulers_absence_and_quits_while_that_hangs(busy):
         assert busy.cli("top", code=3).stdout == ""
         busy.leader.start()
         terminal.until_shows("1 job running")
-        busy.leader.signal(signal.SIGSTOP)
+        freeze(busy.leader.process.pid)
         terminal.until_shows("as of ")
         terminal.type("q")
         assert terminal.process.wait(10) == 0

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 from fake_gpus import FakeGpus
 from grpc_client import Api
-from harness import ADMIN_TOKEN, ByHand, Gate, eventually
+from harness import ADMIN_TOKEN, ByHand, Gate, eventually, freeze
 
 H100 = "NVIDIA H100 80GB HBM3"
 WATTS = 312.5
@@ -80,7 +80,7 @@ def test_an_attempt_that_was_given_up_and_taken_back_counts_once(metered):
     bob = metered.using(token=metered.token("bob"))
     job = Gate(bob, *on("H100"))
     eventually(lambda: usage_of(bob, "bob")["gpu_hours"] > 1.2 / 3600, "the job to count")
-    metered.node.signal(signal.SIGSTOP)
+    freeze(metered.node.process.pid)
     bob.until_state(job.id, "QUEUED")
     assert usage_of(bob, "bob")["gpu_hours"] > 0
     metered.node.signal(signal.SIGCONT)
