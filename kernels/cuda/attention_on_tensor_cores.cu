@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kThreads, kResidentQueryBlocks<kSteps>)
            {shape.scale, shape.scale});
 }
 
-// Past the sequence's end it is all zeros, so each query there is a record that sees no real key.
+// Past the sequence's end it is all zeros, and a query whose d_outputs are zero adds nothing.
 template <int kSteps>
 struct QueryStage {
   static constexpr int kTokens = Stretch<kSteps>::kTokens;
@@ -222,20 +222,13 @@ __global__ void __launch_bounds__(kThreads, 1)
   StoreOwn(shape.Values(d_qkv, task.sequence, task.head, 0), first_key, d_values, {1, 1});
 }
 
-// A GPU that has bf16 may be running what was compiled for one that has none.
-bool HasTheirInstructions() {
-  cudaFuncAttributes kernel = {};
-  return cudaFuncGetAttributes(&kernel, AttendInFragments<4>) == cudaSuccess &&
-         kernel.ptxVersion >= 80;
-}
-
 // Calls `function` with enough steps to hold a head, and says whether tensor cores can take the
 // call.
 template <typename Function>
 bool WithSteps(DType dtype, Heads heads, std::initializer_list<const void*> operands,
                Function function) {
   if (dtype != DType::kBF16 || heads.size > 8 * kStep ||
-      !AdmitPacks<BFloat16>(heads.size, operands) || !HasTheirInstructions()) {
+      !AdmitPacks<BFloat16>(heads.size, operands)) {
     return false;
   }
   heads.size <= 4 * kStep ? function(std::integral_constant<int, 4>())
@@ -245,8 +238,16 @@ bool WithSteps(DType dtype, Heads heads, std::initializer_list<const void*> oper
 
 }  // namespace
 
+// A GPU that has bf16 may be running what was compiled for one that has none.
+bool CudaOps::IsBuiltForTensorCores() {
+  cudaFuncAttributes kernel = {};
+  return cudaFuncGetAttributes(&kernel, AttendInFragments<4>) == cudaSuccess &&
+         kernel.ptxVersion >= 80;
+}
+
 bool CudaOps::AttendsOnTensorCores(Tensor y, Tensor log_sum_exp, ConstTensor qkv,
                                    ConstTensor positions, Heads heads) {
+  if (!is_built_for_tensor_cores_) return false;
   const AttentionShape shape(qkv, positions, heads);
   const int64_t blocks = shape.sequences * CeilDiv(shape.length, kTokensOfBlock);
   return WithSteps(qkv.dtype, heads, {y.data, qkv.data}, [&]<typename Steps>(Steps) {
@@ -258,6 +259,7 @@ bool CudaOps::AttendsOnTensorCores(Tensor y, Tensor log_sum_exp, ConstTensor qkv
 
 bool CudaOps::AttendsBackwardOnTensorCores(const AttentionCall& call, Tensor scratch,
                                            ConstTensor positions) {
+  if (!is_built_for_tensor_cores_) return false;
   const AttentionShape shape(call.qkv, positions, call.heads);
   const int64_t blocks = shape.sequences * CeilDiv(shape.length, kTokensOfBlock);
   return WithSteps(

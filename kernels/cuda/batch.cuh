@@ -4,6 +4,8 @@
 
 #include <type_traits>
 
+#include "kernels/cuda/launch.cuh"
+
 // Memory reaches its bandwidth only with tens of KiB on the way to each multiprocessor. A loop that
 // waits for each load in turn has too little, so these start several before they use the first.
 
@@ -17,6 +19,11 @@ struct Share {
   int stride;
   int end;
 };
+
+// Of a range that the whole block takes.
+__device__ inline Share ShareInBlock(int count) {
+  return {static_cast<int>(threadIdx.x), kThreads, count};
+}
 
 // What `load` gives for the first kCount indices of a share, in registers.
 template <int kCount, typename Value>

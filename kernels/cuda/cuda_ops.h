@@ -103,6 +103,7 @@ class CudaOps final : public Ops {
                             Heads heads);
   bool AttendsBackwardOnTensorCores(const AttentionCall& call, Tensor scratch,
                                     ConstTensor positions);
+  static bool IsBuiltForTensorCores();
 
   Stream& stream() { return resources_.stream; }
   float* workspace() const { return static_cast<float*>(resources_.workspace.memory.get()); }
@@ -110,6 +111,7 @@ class CudaOps final : public Ops {
 
   const int ordinal_;
   const DeviceInfo info_;
+  const bool is_built_for_tensor_cores_ = IsBuiltForTensorCores();
   Resources resources_;
   std::mutex behind_mutex_;
   PhaseClock clock_;

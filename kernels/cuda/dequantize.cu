@@ -39,11 +39,10 @@ __global__ void ScaleLevels(P* y, const Bytes<P>* codes, const float* scales, in
   constexpr int kHalf = kQuantizedBlock / 2 / P::kWidth;
   const int64_t first = int64_t{blockIdx.x} * kPacksAtOnce;
   const int count = packs - first < kPacksAtOnce ? packs - first : kPacksAtOnce;
-  const Batch<kExpandedPacks, Coded> own(
-      {static_cast<int>(threadIdx.x), kThreads, count}, [=](int p) {
-        const int64_t block = (first + p) / (2 * kHalf);
-        return Coded{codes[block * kHalf + p % kHalf], scales[block]};
-      });
+  const Batch<kExpandedPacks, Coded> own(ShareInBlock(count), [=](int p) {
+    const int64_t block = (first + p) / (2 * kHalf);
+    return Coded{codes[block * kHalf + p % kHalf], scales[block]};
+  });
   // Lanes that read different arguments take turns, but they read shared memory all at once.
   auto& levels = Shared<Levels>();
   if (threadIdx.x == 0) levels = normal_floats;

@@ -97,8 +97,7 @@ __global__ void AddToEntries(Floats<P>* d_table, Stray* stray, Stray kind, const
     const int count = rows - first < kRowsOfRound ? rows - first : kRowsOfRound;
     unsigned owned = 0;
     ForEachLoaded<8>(
-        {static_cast<int>(threadIdx.x), kThreads, count},
-        [=](int row) { return indices[first + row]; },
+        ShareInBlock(count), [=](int row) { return indices[first + row]; },
         [&](int32_t index, int row) {
           if (index < 0 || index >= entries) {
             if (kind != Stray::kToken || index != kElsewhere) *stray = kind;

@@ -39,8 +39,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
     logits[last] = Narrow<P>(values);
   }
-  const auto own =
-      Hold<kHeldLogitPacks, kLogitPacksAtOnce>(ShareOfRow(packs), [=](int p) { return logits[p]; });
+  const auto own = Hold<kHeldLogitPacks, kLogitPacksAtOnce>(ShareInBlock(packs),
+                                                            [=](int p) { return logits[p]; });
   Exponentials exponentials;
   own.ForEach([&](P pack, int, int) { exponentials.Add(pack); });
   exponentials = exponentials.OfBlock();

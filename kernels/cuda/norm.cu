@@ -17,13 +17,10 @@ constexpr int64_t kFewestRowsOfTeam = 2;
 class Teams {
  public:
   Teams(int64_t rows, int64_t packs) : rows_(rows), packs_(packs) {
-    while (warps_ < kWarps && size() * kHeldPacks < packs) {
-      warps_ *= 2;
-      ++shift_;
-    }
+    while (warps() < kWarps && size() * kHeldPacks < packs) ++shift_;
   }
 
-  __host__ __device__ int size() const { return warps_ * kLanes; }
+  __host__ __device__ int size() const { return warps() * kLanes; }
   __host__ __device__ int in_block() const { return kWarps >> shift_; }
   __host__ __device__ int64_t rows() const { return rows_; }
   __device__ int packs() const { return packs_; }
@@ -35,13 +32,14 @@ class Teams {
   }
   template <typename P>
   __device__ float Mean(float own_sum) const {
-    return ReduceWarps<Sum>(own_sum, warps_) / static_cast<float>(packs_ * P::kWidth);
+    return ReduceWarps<Sum>(own_sum, warps()) / static_cast<float>(packs_ * P::kWidth);
   }
 
  private:
+  __host__ __device__ int warps() const { return 1 << shift_; }
+
   int64_t rows_;
   int packs_;
-  int warps_ = 1;
   int shift_ = 0;
 };
 

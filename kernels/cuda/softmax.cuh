@@ -13,10 +13,6 @@ namespace stoker::kernels::cuda {
 
 inline constexpr int kLogitPacksAtOnce = 4;
 
-__device__ inline Share ShareOfRow(int packs) {
-  return {static_cast<int>(threadIdx.x), kThreads, packs};
-}
-
 template <typename P>
 __device__ float LogitAt(const P* logits, int column) {
   return static_cast<float>(reinterpret_cast<const typename P::Element*>(logits)[column]);

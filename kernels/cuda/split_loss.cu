@@ -22,7 +22,7 @@ __global__ void Summarize(float* summary, Stray* stray, const P* all_logits, con
   const P* logits = all_logits + row * packs;
   Exponentials own;
   ForEachLoaded<kLogitPacksAtOnce>(
-      ShareOfRow(packs), [=](int p) { return logits[p]; }, [&](P pack, int) { own.Add(pack); });
+      ShareInBlock(packs), [=](int p) { return logits[p]; }, [&](P pack, int) { own.Add(pack); });
   const auto [row_max, row_sum] = own.OfBlock();
   if (threadIdx.x != 0) return;
   const int target = targets[row];
@@ -53,7 +53,7 @@ __global__ void JoinSummaries(float* losses, P* all_logits, const float* summari
   const LogitGradient gradient({max, sum}, target, target == kNoTarget ? 0 : *scale);
   P* logits = all_logits + row * packs;
   ForEachLoaded<kLogitPacksAtOnce>(
-      ShareOfRow(packs), [=](int p) { return logits[p]; },
+      ShareInBlock(packs), [=](int p) { return logits[p]; },
       [&](P pack, int p) { logits[p] = gradient.Of(pack, p); });
 }
 
