@@ -34,11 +34,15 @@ def eventually(probe, what="the condition", pause=0.02):
     return result
 
 
+def state_in(folder):
+    """The letter for the process or thread that has this folder in /proc."""
+    return (folder / "stat").read_text().rpartition(") ")[2][0]
+
+
 def is_alive(pid):
+    folder = Path(f"/proc/{pid}")
     try:
-        return len(list(Path(f"/proc/{pid}/task").iterdir())) > 1 or (
-            Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-        )
+        return len(list((folder / "task").iterdir())) > 1 or state_in(folder) != "Z"
     except OSError:
         return False
 
@@ -48,12 +52,18 @@ def freeze(pid):
 
     def is_frozen():
         with suppress(FileNotFoundError, ProcessLookupError):  # A thread has just ended.
-            stats = [task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/stat")]
-            return all(stat.rpartition(") ")[2][0] in "TZ" for stat in stats)
+            return all(state_in(task) in "TZ" for task in Path(f"/proc/{pid}/task").glob("*"))
         return False
 
     os.kill(pid, signal.SIGSTOP)
     eventually(is_frozen, f"process {pid} to stop", pause=0.001)
+
+
+def send(pid, how):
+    if how == signal.SIGSTOP:
+        freeze(pid)
+    else:
+        os.kill(pid, how)
 
 
 def kill(pid, how=signal.SIGKILL):

@@ -17,6 +17,7 @@ from harness import (
     leads,
     loopback,
     lose,
+    send,
     train_job,
 )
 from relay import Relay
@@ -35,7 +36,7 @@ def test_jobs_and_clients_ride_through_the_loss_of_the_leader(idle, how):
     assert idle.info["metrics_url"] == leader["metrics_url"]
     with idle.start("logs", "-f", job.id) as follower, idle.start("wait", job.id) as waiter:
         assert follower.stdout.readline() == "waiting\n"
-        os.kill(leader["pid"], how)
+        send(leader["pid"], how)
         assert idle.cli("run", "--", "echo", "served").stdout == "served\n"
         assert leads(standby["metrics_url"])
         job.pass_unbroken()

@@ -5,7 +5,17 @@ import os
 import signal
 
 import pytest
-from harness import PYTHON, Cluster, end_reasons, eventually, freeze, is_alive, kill, train_job
+from harness import (
+    PYTHON,
+    Cluster,
+    end_reasons,
+    eventually,
+    freeze,
+    is_alive,
+    kill,
+    send,
+    train_job,
+)
 
 
 @pytest.fixture(scope="module")
@@ -208,7 +218,7 @@ def test_w7_a_dead_or_stalled_rank_is_named_and_the_job_goes_on(
 ):
     job = nodes.submit(training(3, stall_timeout="4s", grace_period="1h"))
     victim = saved_once(nodes, job)[2]
-    os.kill(victim["pid"], how)
+    send(victim["pid"], how)
     status = nodes.wait(job)
     assert (end_reasons(status), status["retries_used"]) == ([ending, "SUCCEEDED"], 1)
     assert status["attempts"][0]["reason"].startswith(words.format(victim["node"]))

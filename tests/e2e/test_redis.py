@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Gate, eventually, loopback
+from harness import Gate, eventually, loopback, send
 
 HERE = Path(__file__).parent
 OPERATIONS = (HERE / "../../docs/operations.md").read_text()
@@ -140,7 +140,7 @@ def test_the_primary_is_followed_when_it_is_demoted_frozen_and_killed(by_hand, k
         eventually(lambda: "failover" not in ask("MASTER", "jobs").split("flags\n")[1].split()[0])
         old = primary()
         eventually(lambda old=old: "state=online" in redis_cli(old, "INFO", keys=keys))
-        old.signal(how)
+        send(old.process.pid, how)
         submit_until_replaced(old)
         old.signal(signal.SIGCONT)
 

@@ -2,6 +2,8 @@
 
 #include "services/scheduler/store/state_store.h"
 
+#include <sys/wait.h>
+
 #include <csignal>
 
 #include "absl/time/clock.h"
@@ -44,7 +46,12 @@ class RedisServer {
     process_->Signal(SIGKILL);
     process_->Reap();
   }
-  void Signal(int signal) const { process_->Signal(signal); }
+  // A signal is only queued, and Redis could still answer before it arrives.
+  void Freeze() const {
+    process_->Signal(SIGSTOP);
+    EXPECT_EQ(waitpid(process_->pid(), nullptr, WUNTRACED), process_->pid());
+  }
+  void Thaw() const { process_->Signal(SIGCONT); }
 
   void Follow(const RedisServer& primary) const {
     EXPECT_THAT(Call({"REPLICAOF", "127.0.0.1", primary.port_}), IsOk());
@@ -180,7 +187,7 @@ TEST_F(StateStoreTest, NothingIsAcknowledgedThatNoReplicaHas) {
   ASSERT_THAT(store_.Commit(Changes("v1")), IsOk());
   EXPECT_EQ(replica.Call({"HGET", "stoker:cluster", "version"})->text, "v1");
 
-  replica.Signal(SIGSTOP);
+  replica.Freeze();
   EXPECT_THAT(store_.Commit(Changes("v2")), FailsWith("no replica had the write"));
   EXPECT_THAT(store_.Claim(), FailsWith("no replica had the write"));
   replica.Kill();
@@ -199,9 +206,9 @@ TEST_F(StateStoreTest, ADemotedPrimaryIsUnavailable) {
 }
 
 TEST_F(StateStoreTest, AfterACommitHasTimedOutOnlyANewClaimWrites) {
-  redis_.Signal(SIGSTOP);
+  redis_.Freeze();
   EXPECT_THAT(store_.Commit(Changes("v1")), FailsWith("timed out"));
-  redis_.Signal(SIGCONT);
+  redis_.Thaw();
   EXPECT_FALSE(store_.Campaign()->is_claim_intact);
   EXPECT_TRUE(absl::IsUnavailable(store_.Commit(Changes("v2"))));
   ASSERT_THAT(store_.Claim(), IsOk());
